@@ -1,0 +1,48 @@
+"""Fit a text to a token limit while counting as little of it as possible."""
+
+from collections.abc import Callable
+
+Count = Callable[[str], int]
+
+# Hardly any text averages more characters a token, so there is no use in preparing more than this to fill a limit.
+MOST_CHARS_PER_TOKEN = 12
+
+
+def fits(text: str, limit: int, count: Count) -> bool:
+    """Whether `text` is within `limit`. A huge text is refused on the count of its opening."""
+    size = limit * 5 + 16
+    while size < len(text):
+        if count(text[:size]) > limit:
+            return False
+        size *= 3
+    return count(text) <= limit
+
+
+def fullest(render: Callable[[int], str], most: int, limit: int, count: Count) -> str:
+    """`render(n)` for about the largest n up to `most` that fits, or "" if none does.
+
+    The text should grow with n. Whatever is returned has been counted, so the limit holds even where it does not.
+    """
+    best, low, high = "", -1, most + 1
+    chars_per_token = 3.5
+    while high - low > 1:
+        # Rendering is far cheaper than counting, so search by length and count only the candidate.
+        n, above = low + 1, high
+        while above - n > 1:
+            middle = (n + above) // 2
+            n, above = (middle, above) if len(render(middle)) <= limit * chars_per_token else (n, middle)
+        text = render(n)
+        tokens = count(text)
+        chars_per_token = len(text) / max(tokens, 1)
+        if tokens > limit:
+            high = n
+            chars_per_token *= 0.998
+        elif tokens >= limit * 0.995:
+            return text
+        else:
+            best, low = text, n
+    return best
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width + 1 else text[:width] + "…"

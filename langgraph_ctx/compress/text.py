@@ -1,0 +1,220 @@
+"""Excerpt any text: both ends and the passages that matter, verbatim, with each gap marked.
+
+The work is done on offsets, never line by line, so it grows with the limit and hardly with the text.
+"""
+
+import heapq
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from langgraph_ctx.compress.fitting import MOST_CHARS_PER_TOKEN, Count, fits, fullest
+from langgraph_ctx.compress.relevance import TROUBLE, query_terms
+from langgraph_ctx.compress.traces import find_traces
+
+Span = tuple[int, int]
+
+_MOST_HITS = 300
+_GAP_MARK_CHARS = 30
+_DEFINITION = re.compile(
+    r"\n(?=[ \t]{0,12}+(?:(?:export|default|public|private|protected|static|async|pub|abstract|final) ){0,4}+"
+    r"(?:def|class|function|func|fn|interface|struct|enum|impl|trait) [\w(]|diff --git |@@ |#{1,4} [A-Z][^\n]{0,60}\n\n)"
+)
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+_WORD = re.compile(r"(?<!\S)[^\W\d_]{2,40}+(?!\S)")
+
+
+def excerpt(text: str, limit: int, count: Count, query: str = "") -> str:
+    """`text` itself if it fits `limit`, or else as much of it as does."""
+    if fits(text, limit, count):
+        return text
+    spans = _choose(_Lines(text, limit), limit, query)
+    starts = _line_numbers(text, spans)
+    return fullest(lambda n: _render(text, spans[:n], starts), len(spans), limit, count) or _ends(text, limit, count)
+
+
+class _Lines:
+    """A text seen as lines. One too long to keep whole is seen as pieces, cut between words where it has any."""
+
+    def __init__(self, text: str, limit: int) -> None:
+        self.text = text
+        self.longest = min(max(limit, 16), 2_000)
+        self.piece = min(max(limit // 4, 8), 160)
+
+    def at(self, position: int) -> Span:
+        text, longest = self.text, self.longest
+        start = text.rfind("\n", max(position - longest, 0), position) + 1
+        end = text.find("\n", position, position + longest) + 1 or len(text)
+        if end - start <= longest:
+            return start, end
+        if position - start > self.piece:
+            start = position - self.piece
+            start = text.find(" ", start, position) + 1 or start
+        if end - position > self.piece:
+            end = position + self.piece
+            end = text.rfind(" ", position, end) + 1 or end
+        return start, end
+
+    def forward(self, position: int) -> Iterator[Span]:
+        while position < len(self.text):
+            start, position = position, self.at(position)[1]
+            yield start, position
+
+    def backward(self, position: int) -> Iterator[Span]:
+        while position > 0:
+            end, position = position, self.at(position - 1)[0]
+            yield position, end
+
+    def around(self, position: int, before: int, after: int) -> Span:
+        start, end = self.at(position)
+        earlier, later = islice(self.backward(start), before), islice(self.forward(end), after)
+        return min((span[0] for span in earlier), default=start), max((span[1] for span in later), default=end)
+
+
+def _choose(lines: _Lines, limit: int, query: str) -> list[Span]:
+    """Spans in the order in which they get room. Each source has a share, and what one leaves the others take."""
+    text = lines.text
+    # The one letter whose lower case is longer would shift every offset after it.
+    lowered = text.replace("İ", "I").lower()
+    definitions = [found.end() for found in islice(_DEFINITION.finditer(text), limit)]
+    is_code = len(definitions) >= 3 and len(definitions) * 5_000 > min(len(text), limit * 5_000)
+    sources = [
+        (3.0, lines.forward(0)),
+        (2.0, lines.backward(len(text))),
+        (8.0, _traces(lines, limit)),
+        (3.0, _passages(lines, _hits(lines, lowered, query_terms(query)), limit)),
+        (1.5, map(lines.at, definitions)),
+        # In source code, "error" is a name and not news.
+        (1.5, iter(()) if is_code else map(lines.at, _distinct(lines, _hits(lines, lowered, TROUBLE)))),
+        (1.5, iter(()) if is_code else _odd_lines(lines)),
+    ]
+    taken = bytearray(len(text))
+    chosen: list[Span] = []
+    turns = [(0.0, i) for i in range(len(sources))]
+    room = limit * MOST_CHARS_PER_TOKEN
+    while turns and room > 0:
+        used, i = heapq.heappop(turns)
+        share, source = sources[i]
+        if (span := next(source, None)) is None:
+            continue
+        start, end = span
+        if new := taken.count(0, start, end):
+            opens_gap = start and not taken[start - 1] and not any(taken[end : end + 1])
+            taken[start:end] = b"\1" * (end - start)
+            chosen.append(span)
+            room -= max(new, 4)
+            used += (new + (_GAP_MARK_CHARS if opens_gap else 0)) / share
+        heapq.heappush(turns, (used, i))
+    return chosen
+
+
+def _traces(lines: _Lines, limit: int) -> Iterator[Span]:
+    """Each distinct trace whole. Of one too long for that, the ends, where the error and its origin are."""
+    seen: set[str] = set()
+    for start, end in find_traces(lines.text):
+        key = lines.text[start:end].translate(_NO_DIGITS)
+        if key in seen:
+            continue
+        seen.add(key)
+        if end - start <= limit * 2:
+            yield start, end
+            continue
+        for first, last in zip(lines.forward(start), lines.backward(end), strict=False):
+            if first[0] - start > limit:
+                break
+            yield from (first, last)
+
+
+def _hits(lines: _Lines, lowered: str, terms: Iterable[str]) -> list[int]:
+    """A position in each line that has any of the terms, best first. A term counts for more the rarer it is."""
+    scores: dict[int, float] = {}
+    places: dict[int, int] = {}
+    for term in terms:
+        found: dict[int, int] = {}
+        position = lowered.find(term)
+        while position >= 0 and len(found) < _MOST_HITS:
+            start, end = lines.at(position)
+            # Pieces of a long line depend on where one looks, so hits there are pooled by neighbourhood.
+            is_line = not start or lowered[start - 1] == "\n"
+            found[start if is_line else position - position % (2 * lines.piece)] = position
+            position = lowered.find(term, end)
+        # A term that is everywhere points nowhere.
+        if found and position < 0:
+            weight = math.log(1 + _MOST_HITS / len(found)) ** 2
+            for key, place in found.items():
+                scores[key] = scores.get(key, 0.0) + weight
+                places.setdefault(key, place)
+    return [places[key] for key in sorted(scores, key=lambda key: (-scores[key], key))]
+
+
+def _passages(lines: _Lines, hits: list[int], limit: int) -> Iterator[Span]:
+    """The best hits with their surroundings. A hit on a definition brings the body, which is what gets edited."""
+    for position in hits:
+        start, end = lines.at(position)
+        yield start, end
+        defines = _DEFINITION.match(lines.text, max(start - 1, 0))
+        yield from islice(lines.backward(start), 1 if defines else 2)
+        for span in islice(lines.forward(end), 40 if defines else 3):
+            if span[1] - end > limit or (defines and _DEFINITION.match(lines.text, span[0] - 1)):
+                break
+            yield span
+
+
+def _distinct(lines: _Lines, positions: list[int]) -> Iterable[int]:
+    first: dict[str, int] = {}
+    for position in positions:
+        first.setdefault(lines.text[slice(*lines.at(position))].translate(_NO_DIGITS), position)
+    return first.values()
+
+
+def _odd_lines(lines: _Lines) -> Iterator[Span]:
+    """In a table or other repetitive output, the first line to hold each rare word, rarest first."""
+    text = lines.text
+    middle = len(text) // 2
+    sample = _WORD.findall(text, max(middle - 10_000, 0), middle + 10_000)
+    if len(sample) < 40 or len(set(sample)) * 12 > len(sample):
+        return
+    counts: Counter[str] = Counter()
+    for start in range(0, len(text), 1 << 20):
+        counts.update(filter(str.isalpha, text[start : start + (1 << 20)].split()))
+    for word in heapq.nsmallest(40, counts, key=counts.__getitem__):
+        if found := re.compile(rf"{word[:40]}(?<!\S{word[:40]})(?!\S)").search(text):
+            yield lines.at(found.start())
+
+
+def _line_numbers(text: str, spans: list[Span]) -> dict[int, int]:
+    numbers, previous, line = {}, 0, 1
+    for position in sorted({0, len(text), *(position for span in spans for position in span)}):
+        line += text.count("\n", previous, position)
+        numbers[position], previous = line, position
+    return numbers
+
+
+def _render(text: str, spans: list[Span], numbers: dict[int, int]) -> str:
+    # One end alone, or a gap mark alone, is worse than what `_ends` makes of the same room.
+    if len(spans) < 2:
+        return ""
+    parts, done = [], 0
+    for start, end in [*sorted(spans), (len(text), len(text))]:
+        if start - done > _GAP_MARK_CHARS:
+            parts.append(_gap(text, done, start, numbers))
+            done = start
+        parts.append(text[done:end])
+        done = max(done, end)
+    return "".join(parts)
+
+
+def _gap(text: str, start: int, end: int, numbers: dict[int, int]) -> str:
+    first, last = numbers[start], numbers[end] - (text[end - 1] == "\n")
+    where = f"line {first}" if first == last else f"lines {first}-{last}"
+    opens_line, closes_line = not start or text[start - 1] == "\n", end == len(text) or text[end - 1] == "\n"
+    if opens_line and closes_line:
+        return f"[… {where} left out]\n"
+    return f"[… {end - start:,} characters of {where} left out]" + ("\n" if closes_line else " ")
+
+
+def _ends(text: str, limit: int, count: Count) -> str:
+    most = min(len(text) // 2, limit * MOST_CHARS_PER_TOKEN)
+    return fullest(lambda n: f"{text[:n]}…{text[len(text) - n :]}", most, limit, count)
