@@ -1,6 +1,10 @@
 """Fit a text to a token limit while counting as little of it as possible."""
 
-from collections.abc import Callable
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 Count = Callable[[str], int]
 
@@ -42,6 +46,21 @@ def fullest(render: Callable[[int], str], most: int, limit: int, count: Count) -
         else:
             best, low = text, n
     return best
+
+
+def share_out(sources: Sequence[tuple[float, Iterator[T]]], take: Callable[[T], int], room: int) -> None:
+    """Take from each source in proportion to its share until `room` is used. What one leaves, the others get.
+
+    `take` keeps an item and returns its size, which is 0 for what was kept already.
+    """
+    turns = [(0.0, i) for i in range(len(sources))]
+    while turns and room > 0:
+        used, i = heapq.heappop(turns)
+        share, source = sources[i]
+        if (item := next(source, None)) is not None:
+            size = take(item)
+            room -= size
+            heapq.heappush(turns, (used + size / share, i))
 
 
 def clip(text: str, width: int) -> str:

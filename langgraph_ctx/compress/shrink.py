@@ -1,10 +1,19 @@
-"""Shrink an oversized text in the way that suits what it is."""
+"""Shrink an oversized text in the way that suits what it is: a log, JSON, or anything else."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from langgraph_ctx.compress.fitting import Count
+from langgraph_ctx.compress.fitting import Count, fits
+from langgraph_ctx.compress.json_bulk import Bulk, find_bulk, without
+from langgraph_ctx.compress.json_columns import TooDeep, columns_of
+from langgraph_ctx.compress.json_data import parse, shrink_json
+from langgraph_ctx.compress.logs import log_layout, shrink_log
 from langgraph_ctx.compress.text import excerpt
+
+# Below this, the legend of a log or of pruned JSON would take the room of what it explains.
+_SMALLEST_STRUCTURED = 80
+_TOKENS_PER_BULK = 250
+_MOST_BULKS = 16
 
 
 @dataclass(frozen=True)
@@ -14,5 +23,46 @@ class Shrunk:
 
 
 def shrink(text: str, limit: int, count: Count, query: str = "") -> Shrunk:
-    """At most `limit` tokens that stand for `text`, favouring what bears on `query`."""
+    """At most `limit` tokens that stand for `text`, favouring what bears on `query`. A text that fits is unchanged."""
+    return _shrink(text, limit, count, query, may_lift=True)
+
+
+def _shrink(text: str, limit: int, count: Count, query: str, may_lift: bool) -> Shrunk:
+    if fits(text, limit, count):
+        return Shrunk(text, "text")
+    if limit >= _SMALLEST_STRUCTURED:
+        # An indented document is no log, however many times it holds; JSON Lines may be either.
+        layout = None if text[:40].lstrip().startswith(("{\n", "[\n", "{\r", "[\r")) else log_layout(text)
+        if layout and (log := shrink_log(text, layout, limit, count, query)):
+            return Shrunk(log, "log")
+        if (document := parse(text)) and (shrunk := _document(document, len(text), limit, count, query, may_lift)):
+            return shrunk
     return Shrunk(excerpt(text, limit, count, query), "text")
+
+
+def _document(document: Any, size: int, limit: int, count: Count, query: str, may_lift: bool) -> Shrunk | None:
+    try:
+        table = columns_of(document)
+    except TooDeep:
+        return None
+    bulks = find_bulk(table, size, min(limit // _TOKENS_PER_BULK + 1, _MOST_BULKS)) if may_lift else []
+    if bulks and (shrunk := _with_bulk(document, bulks, limit, count, query)):
+        return shrunk
+    return Shrunk(pruned, "json") if (pruned := shrink_json(document, table, limit, count, query)) else None
+
+
+def _with_bulk(document: Any, bulks: list[Bulk], limit: int, count: Count, query: str) -> Shrunk | None:
+    """The document's shell, then each text it carries, shrunk as what it is."""
+    for bulk in bulks:
+        document = without(document, bulk.path, "<below>")
+    shell = shrink_json(document, columns_of(document), limit // 4, count, query) if bulks[0].path else ""
+    headings = {bulk.path: f"\n--- {bulk.name} ---\n" if bulk.path else "" for bulk in bulks}
+    room = limit - count(shell) - sum(count(heading) + 2 for heading in headings.values())
+    parts = {}
+    # The shortest go first, so that what they leave goes to the longest.
+    for i, bulk in enumerate(sorted(bulks, key=lambda bulk: len(bulk.text))):
+        parts[bulk.path] = _shrink(bulk.text, max(room // (len(bulks) - i), 0), count, query, may_lift=False)
+        room -= count(parts[bulk.path].text)
+    text = (shell + "".join(heading + parts[path].text for path, heading in headings.items())).lstrip("\n")
+    kind: Literal["log", "json"] = "log" if any(part.kind == "log" for part in parts.values()) else "json"
+    return Shrunk(text, kind) if count(text) <= limit else None

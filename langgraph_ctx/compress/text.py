@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from langgraph_ctx.compress.fitting import MOST_CHARS_PER_TOKEN, Count, fits, fullest
+from langgraph_ctx.compress.fitting import MOST_CHARS_PER_TOKEN, Count, fits, fullest, share_out
 from langgraph_ctx.compress.relevance import TROUBLE, query_terms
 from langgraph_ctx.compress.traces import find_traces
 
@@ -20,7 +20,8 @@ _MOST_HITS = 300
 _GAP_MARK_CHARS = 30
 _DEFINITION = re.compile(
     r"\n(?=[ \t]{0,12}+(?:(?:export|default|public|private|protected|static|async|pub|abstract|final) ){0,4}+"
-    r"(?:def|class|function|func|fn|interface|struct|enum|impl|trait) [\w(]|diff --git |@@ |#{1,4} [A-Z][^\n]{0,60}\n\n)"
+    r"(?:def|class|function|func|fn|interface|struct|enum|impl|trait) [\w(]"
+    r"|diff --git |@@ |#{1,4} [A-Z][^\n]{0,60}\n\n)"
 )
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _WORD = re.compile(r"(?<!\S)[^\W\d_]{2,40}+(?!\S)")
@@ -67,11 +68,6 @@ class _Lines:
             end, position = position, self.at(position - 1)[0]
             yield position, end
 
-    def around(self, position: int, before: int, after: int) -> Span:
-        start, end = self.at(position)
-        earlier, later = islice(self.backward(start), before), islice(self.forward(end), after)
-        return min((span[0] for span in earlier), default=start), max((span[1] for span in later), default=end)
-
 
 def _choose(lines: _Lines, limit: int, query: str) -> list[Span]:
     """Spans in the order in which they get room. Each source has a share, and what one leaves the others take."""
@@ -92,21 +88,17 @@ def _choose(lines: _Lines, limit: int, query: str) -> list[Span]:
     ]
     taken = bytearray(len(text))
     chosen: list[Span] = []
-    turns = [(0.0, i) for i in range(len(sources))]
-    room = limit * MOST_CHARS_PER_TOKEN
-    while turns and room > 0:
-        used, i = heapq.heappop(turns)
-        share, source = sources[i]
-        if (span := next(source, None)) is None:
-            continue
+
+    def take(span: Span) -> int:
         start, end = span
-        if new := taken.count(0, start, end):
-            opens_gap = start and not taken[start - 1] and not any(taken[end : end + 1])
-            taken[start:end] = b"\1" * (end - start)
-            chosen.append(span)
-            room -= max(new, 4)
-            used += (new + (_GAP_MARK_CHARS if opens_gap else 0)) / share
-        heapq.heappush(turns, (used, i))
+        if not (new := taken.count(0, start, end)):
+            return 0
+        opens_gap = start and not taken[start - 1] and not any(taken[end : end + 1])
+        taken[start:end] = b"\1" * (end - start)
+        chosen.append(span)
+        return max(new, 4) + (_GAP_MARK_CHARS if opens_gap else 0)
+
+    share_out(sources, take, limit * MOST_CHARS_PER_TOKEN)
     return chosen
 
 

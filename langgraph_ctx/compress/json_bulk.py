@@ -1,0 +1,65 @@
+"""Find the logs and long texts that a JSON document merely carries, and lift them out of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph_ctx.compress.json_columns import Column, Path
+from langgraph_ctx.compress.json_data import compact
+from langgraph_ctx.compress.log_lines import is_log_record
+from langgraph_ctx.compress.logs import log_layout
+
+_SHORTEST = 600
+_FEWEST_LINES = 8
+# A column with more values than this is a field of many rows, and the rows are what matters.
+_MOST_PER_COLUMN = 30
+
+
+@dataclass(frozen=True)
+class Bulk:
+    path: Path
+    text: str
+
+    @property
+    def name(self) -> str:
+        return "".join(f"[{key}]" if isinstance(key, int) else f".{key[:80]}" for key in self.path).lstrip(".")
+
+
+def find_bulk(table: list[Column], size: int, most: int) -> list[Bulk]:
+    """The `most` largest texts in a document of `size` characters, if they make up most of it."""
+    found: list[Bulk] = []
+    for column in table:
+        if len(column.values) > _MOST_PER_COLUMN:
+            continue
+        for i, value in enumerate(column.values):
+            path = column.path(i)
+            if isinstance(value, str | list) and not any(path[: len(bulk.path)] == bulk.path for bulk in found[:50]):
+                text = value if isinstance(value, str) else _as_log(value)
+                found += [Bulk(path, text)] if len(text) >= _SHORTEST else []
+    largest = sorted(range(len(found)), key=lambda i: -len(found[i].text))[:most]
+    # Escapes and indentation make the source longer than the text it carries.
+    return [found[i] for i in sorted(largest)] if sum(len(found[i].text) for i in largest) >= size * 0.45 else []
+
+
+def without(document: Any, path: Path, note: str) -> Any:
+    """A copy of `document` with `note` at `path`."""
+    if not path:
+        return note
+    copy = document.copy()
+    copy[path[0]] = without(document[path[0]], path[1:], note)
+    return copy
+
+
+def _as_log(items: list[Any]) -> str:
+    """The lines of a list of log lines, log records or [time, line] pairs; "" for any other list."""
+    if len(items) < _FEWEST_LINES:
+        return ""
+    sample = items[:: max(len(items) // 100, 1)]
+    if isinstance(items[0], dict) and not all(isinstance(item, dict) and is_log_record(item) for item in sample):
+        return ""
+    return "\n".join(map(_line, items)) if log_layout("\n".join(map(_line, sample))) else ""
+
+
+def _line(item: Any) -> str:
+    if isinstance(item, list) and len(item) == 2 and isinstance(item[1], str):
+        item = item[1]
+    return item.rstrip("\n") if isinstance(item, str) else compact(item)

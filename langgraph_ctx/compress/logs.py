@@ -1,0 +1,267 @@
+"""Shrink a log to one real line for each kind of event, with how often it came and when."""
+
+import heapq
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from langgraph_ctx.compress.fitting import Count, clip, fits, fullest
+from langgraph_ctx.compress.log_kinds import Kind, Tally, Variant
+from langgraph_ctx.compress.log_lines import Entry, Layout
+from langgraph_ctx.compress.relevance import is_trouble, query_terms
+from langgraph_ctx.compress.text import excerpt
+from langgraph_ctx.compress.traces import find_traces
+
+_SAMPLE_PLACES = 40
+_SAMPLE_CHARS = 1_500
+_CHUNK = 1 << 20
+_MOST_TRACES = 200
+_VARIANTS_SHOWN = 6
+_TABLE_HEAD = re.compile(r"(?:[A-Z%][A-Z%()/_-]*+ ++){2,}+[A-Z()]+\s*$|(?:[\w\" ]{1,40}+[,\t]){2,}+[\w\" ]{1,40}\s*$")
+_CLOCK = re.compile(r"[-T_ :,] ?(\d\d?[:.]\d\d?[:.]\d\d?|\d{6})$")
+_HEX = b"0123456789abcdef"
+
+
+@dataclass(frozen=True)
+class _Detail:
+    """How much of a line is shown."""
+
+    width: int
+    whole: bool = False
+    source: bool = False
+    time: bool = False
+
+
+# From the fullest to the barest. Headers go, and messages are clipped, before any kind does.
+_DETAILS = (
+    _Detail(1_000, whole=True, source=True, time=True),
+    _Detail(300, source=True, time=True),
+    _Detail(160, time=True),
+    _Detail(104),
+)
+
+
+@dataclass(frozen=True)
+class _Row:
+    """One item of the result: a kind, a further example of one, or a trace."""
+
+    place: tuple[int, int]
+    line: str
+    entry: Entry
+    count: int = 1
+    until: str = ""
+    weight: int = 0
+    is_example: bool = False
+    is_trace: bool = False
+
+
+def log_layout(text: str) -> Layout | None:
+    """The layout of `text` if it is a log, judged by lines from all through it."""
+    # A table with a column of times would lose its numbers, which are all it has.
+    if _TABLE_HEAD.match(text[:1_000].strip().partition("\n")[0]):
+        return None
+    step = max(len(text) // _SAMPLE_PLACES, _SAMPLE_CHARS)
+    sample: list[str] = []
+    for at in range(0, len(text), step):
+        start = text.find("\n", at, at + step) + 1 if at else 0
+        if at and not start:
+            continue
+        end = text.find("\n", start + _SAMPLE_CHARS, start + 20 * _SAMPLE_CHARS)
+        piece = text[start : end if end >= 0 else start + 20 * _SAMPLE_CHARS]
+        sample += [line.rstrip() for line in piece.split("\n", 25)[:25] if line.strip()]
+    layout = Layout.of(sample)
+    return layout if layout.is_log(sample) else None
+
+
+def shrink_log(text: str, layout: Layout, limit: int, count: Count, query: str = "") -> str:
+    """The kinds of event in `text` within `limit`, or "" if not even one fits."""
+    tally = Tally(layout)
+    traces = _read(text, tally)
+    kinds = tally.kinds()
+    rows = [_row(kind, layout) for kind in kinds]
+    terms = _telling(query_terms(query), [kind.first for kind in kinds])
+    # A trace in a record's field is a trace all the same.
+    traces += [row for row in rows if row.is_trace]
+    ranked = sorted((_weigh(row, terms) for row in rows if not row.is_trace), key=_by_need)
+    kept, spilled = _fit_traces(traces, limit * 2 // 3, count)
+    ranked = [*kept, *ranked, *spilled]
+    examples = [*_matches(text, terms, tally, rows), *_examples(kinds, layout)]
+    lines = text.count("\n") + (not text.endswith("\n"))
+
+    def render(shown: list[_Row], detail: _Detail) -> str:
+        return _render(shown, detail, lines, ranked, tally.unsorted)
+
+    # Other wordings of a kind are worth more than a full header; other numbers in the same wording are not.
+    wordings = [row for row in examples if row.weight]
+    for detail in _DETAILS:
+        if fits(render([*ranked, *wordings] if detail.whole else ranked, detail), limit, count):
+            break
+    everything = [*ranked, *examples][: limit // 2]
+    return fullest(lambda n: render(everything[:n], detail) if n else "", len(everything), limit, count)
+
+
+def _read(text: str, tally: Tally) -> list[_Row]:
+    """Give the tally every line outside a trace, and return the distinct traces."""
+    traces: dict[bytes, _Row] = {}
+    done = 0
+    for start, end in find_traces(text):
+        _add_lines(text, done, start, tally)
+        trace = text[start:end].rstrip()
+        key = trace.encode("utf-8", "replace").translate(None, _HEX)
+        if key not in traces and len(traces) >= _MOST_TRACES:
+            done = start
+            continue
+        done = end
+        # A trace seldom has a time of its own; the line before it does.
+        near = text[max(start - 500, 0) : start].rstrip().rpartition("\n")[2]
+        time = tally.layout.read(trace[:200]).time or tally.layout.read(near).time
+        if row := traces.get(key):
+            traces[key] = replace(row, count=row.count + 1, until=time)
+        else:
+            traces[key] = _Row((tally.lines, -1), trace, Entry(time, "", "", trace), is_trace=True)
+    _add_lines(text, done, len(text), tally)
+    return list(traces.values())
+
+
+def _add_lines(text: str, start: int, end: int, tally: Tally) -> None:
+    while start < end:
+        stop = text.find("\n", min(start + _CHUNK, end), end) + 1 or end
+        for line in filter(None, text[start:stop].split("\n")):
+            tally.add(line)
+        start = stop
+
+
+def _row(kind: Kind, layout: Layout) -> _Row:
+    entry = layout.read(kind.first)
+    until = layout.read(kind.last).time if kind.count > 1 else ""
+    is_trace = "\n" in entry.message and any(find_traces(entry.message))
+    line = f"{entry.level} {entry.message}".strip() if is_trace else kind.first
+    return _Row((kind.variants[0].first_at, 0), line, entry, kind.count, until, is_trace=is_trace)
+
+
+def _telling(terms: list[str], lines: list[str]) -> list[str]:
+    """The terms that single out a few kinds."""
+    lowered = [line[:1_000].lower() for line in lines]
+    return [term for term in terms if sum(term in line for line in lowered) <= max(3, len(lines) // 10)]
+
+
+def _weigh(row: _Row, terms: list[str]) -> _Row:
+    message = row.entry.message[:1_000].lower()
+    asked = any(term in message for term in terms)
+    return replace(row, weight=max(row.entry.severity, is_trouble(message)) + 2 * asked)
+
+
+def _by_need(row: _Row) -> tuple[int, int, int]:
+    """Trouble and what was asked for, then what fills the log or is rare in it, then the cheapest to show."""
+    return -row.weight, 0 if row.count >= 50 else 1 if row.count <= 2 else 2, min(len(row.entry.message), 104)
+
+
+def _fit_traces(traces: list[_Row], room: int, count: Count) -> tuple[list[_Row], list[_Row]]:
+    """The traces that fit `room` whole, and the rest cut to their ends."""
+    kept, spilled = [], []
+    for row in traces[:_MOST_TRACES]:
+        if room > 0 and fits(row.line, room, count):
+            kept.append(row)
+        elif room >= 60:
+            kept.append(replace(row, line=excerpt(row.line, min(room, max(room // 2, 60)), count)))
+        else:
+            ends = row.line.partition("\n")[0], row.line.rpartition("\n")[2]
+            spilled.append(replace(row, line="\n[…]\n".join(clip(end, 160) for end in ends)))
+            continue
+        room -= count(kept[-1].line) + 10
+    return kept, [*spilled, *traces[_MOST_TRACES:]]
+
+
+def _matches(text: str, terms: list[str], tally: Tally, rows: list[_Row]) -> Iterator[_Row]:
+    """Lines that hold an id from the query. The id is a value, so the example of their kind is unlikely to have it."""
+    seen = {row.line for row in rows}
+    ids = [term for term in terms if not term.isalpha()][:6]
+    lowered = text.replace("İ", "I").lower() if ids else ""
+    for term in ids:
+        position = lowered.find(term) if lowered.count(term) <= 200 else -1
+        for _ in range(12):
+            if position < 0:
+                break
+            start, end = text.rfind("\n", 0, position) + 1, text.find("\n", position) + 1 or len(text)
+            if (line := text[start:end].rstrip()) not in seen:
+                seen.add(line)
+                place = (tally.lines * start // len(text), 1_000 + len(seen))
+                yield _Row(place, line, tally.layout.read(line), weight=1)
+            position = lowered.find(term, end)
+
+
+def _examples(kinds: list[Kind], layout: Layout) -> list[_Row]:
+    """Further lines of each kind, a round at a time: its other wordings, rarest first, then its other numbers."""
+    wordings, numbers = [], []
+    for kind in kinds:
+        if kind.count == 1:
+            continue
+        first, *others = kind.variants
+        rare: list[Variant] = heapq.nsmallest(
+            _VARIANTS_SHOWN, others, key=lambda variant: (not is_trouble(variant.first), variant.count)
+        )
+        lines = [*(variant.first for variant in rare), first.longest, *first.others, kind.last]
+        seen = {layout.read(first.first).message}
+        rows = []
+        for i, line in enumerate(lines):
+            if (entry := layout.read(line)).message not in seen and "\n" not in entry.message:
+                seen.add(entry.message)
+                rows.append(_Row((first.first_at, i + 1), line, entry, weight=i < len(rare), is_example=True))
+        wordings.append([row for row in rows if row.weight])
+        numbers.append([row for row in rows if not row.weight])
+    return [row for group in (wordings, numbers) for round_ in zip_longest(*group) for row in round_ if row]
+
+
+def _render(shown: list[_Row], detail: _Detail, lines: int, ranked: list[_Row], unsorted: int) -> str:
+    missing = ranked[len(shown) :]
+    parts = [f"Log of {lines:,} lines, {len(ranked):,} kinds of event, in order of first appearance."]
+    if any(row.count > 1 for row in shown):
+        parts[0] += " ×n: how many of that kind." + " ↳: another of the kind above." * (len(shown) > len(ranked))
+    date = ""
+    for row in sorted(shown, key=lambda row: row.place):
+        day = _split(row.entry.time)[0]
+        if detail.time and not detail.whole and not row.is_example and day not in ("", date):
+            date = day
+            parts.append(f"[{date}]")
+        parts.append(_line(row, detail))
+    if missing:
+        parts.append(f"[… {len(missing):,} more kinds ({sum(row.count for row in missing):,} lines) left out]")
+    if unsorted:
+        parts.append(f"[… {unsorted:,} lines of yet other kinds left out]")
+    return "\n".join(parts)
+
+
+def _line(row: _Row, detail: _Detail) -> str:
+    entry = row.entry
+    (day, clock), (last_day, last_clock) = _split(entry.time), _split(row.until)
+    timed = detail.time or bool(entry.severity)
+    until = (
+        f" until {last_clock if last_day == day else row.until}" if timed and row.until not in ("", entry.time) else ""
+    )
+    tally = f" (×{row.count:,}{until})" if row.count > 1 and timed else f" ×{row.count}" if row.count > 1 else ""
+    if row.is_trace:
+        return f"[trace{f' at {entry.time}' * bool(entry.time)}{tally}]\n{row.line}"
+    # Trouble is worth reading to its end.
+    width = detail.width * (2 if row.weight >= 2 else 1)
+    if detail.whole and not row.is_example and not row.line.startswith("{"):
+        return clip(row.line, width) + tally
+    words = ["  ↳"] if row.is_example else []
+    if timed:
+        words.append(clock if detail.time and not detail.whole and not row.is_example else entry.time)
+    if not row.is_example:
+        words.append(entry.level if entry.severity or detail.whole else "")
+        words.append(f"{_short(entry.source)}:" if detail.source and entry.source else "")
+    words.append(clip(" ".join(entry.message[: 4 * width].split()), width))
+    words.append(clip(entry.fields, width // 3) if detail.source else "")
+    return " ".join(filter(None, words)) + tally
+
+
+def _split(time: str) -> tuple[str, str]:
+    """The date and the time of day."""
+    found = _CLOCK.search(time)
+    return (time[: found.start()], found[1]) if found else ("", time)
+
+
+def _short(source: str) -> str:
+    return source if len(source) <= 32 else "…" + source[-28:]
