@@ -181,7 +181,7 @@ class _Pruned:
         if not isinstance(row, dict):
             return
         plain = [key for key in islice(row, 40) if self._is_plain(row[key])]
-        names: list[Path] = [(key,) for key in plain if key in _NAMES][:2]
+        names: list[Path] = [(key,) for key in islice(filter(_NAMES.__contains__, plain), 2)]
         for holder in _NAME_HOLDERS:
             if isinstance(inner := row.get(holder), dict):
                 keys = [key for key in islice(inner, 8) if self._is_plain(inner[key])]
