@@ -1,0 +1,1 @@
+"""The five stages before every model call: select, order, budget, compact and retrieve."""

@@ -1,0 +1,125 @@
+"""`engineer.bind`: a model that is bound, at each call, to the tools chosen for that call."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any
+
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from langgraph_ctx.adapters.attached import Visit, current
+from langgraph_ctx.nodes.services import Services
+from langgraph_ctx.window.messages import role, wire_hash
+from langgraph_ctx.window.record import Request
+
+
+class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
+    """In an attached node it sees the node's own prompt and tools before they are sent, so the fit is exact."""
+
+    def __init__(
+        self, services: Services, model: Any, tools: Sequence[Any], ours: Sequence[Any], options: dict[str, Any]
+    ) -> None:
+        self._services, self._model, self._ours, self._options = services, model, ours, options
+        self._tools = [tool for tool in tools if not any(tool is own for own in ours)]
+
+    def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> BaseMessage:
+        visit, extra = self._adopt(input)
+        if visit is None:
+            return self._plain().invoke(input, config, **kwargs)  # type: ignore[no-any-return]
+        reply: BaseMessage = visit.exchange.send(
+            self._model, lambda model, sent: self._bind(model, sent.tools).invoke(extra(sent), config, **kwargs)
+        )
+        visit.reply = reply
+        return reply
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> BaseMessage:
+        visit, extra = await asyncio.to_thread(self._adopt, input)
+        if visit is None:
+            return await self._plain().ainvoke(input, config, **kwargs)  # type: ignore[no-any-return]
+        reply: BaseMessage = await visit.exchange.asend(
+            self._model, lambda model, sent: self._bind(model, sent.tools).ainvoke(extra(sent), config, **kwargs)
+        )
+        visit.reply = reply
+        return reply
+
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[BaseMessage]:
+        visit, extra = self._adopt(input)
+        if visit is None:
+            yield from self._plain().stream(input, config, **kwargs)
+            return
+
+        def opened(model: Any, sent: Request) -> tuple[Any, Iterator[Any]]:  # an error comes with the first chunk
+            chunks = self._bind(model, sent.tools).stream(extra(sent), config, **kwargs)
+            return next(chunks), chunks
+
+        visit.reply, rest = visit.exchange.send(self._model, opened)
+        yield visit.reply
+        for chunk in rest:
+            visit.reply += chunk
+            yield chunk
+
+    async def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[BaseMessage]:
+        visit, extra = await asyncio.to_thread(self._adopt, input)
+        if visit is None:
+            async for chunk in self._plain().astream(input, config, **kwargs):
+                yield chunk
+            return
+
+        async def opened(model: Any, sent: Request) -> tuple[Any, AsyncIterator[Any]]:
+            chunks = self._bind(model, sent.tools).astream(extra(sent), config, **kwargs)
+            return await anext(chunks), chunks
+
+        visit.reply, rest = await visit.exchange.asend(self._model, opened)
+        yield visit.reply
+        async for chunk in rest:
+            visit.reply += chunk
+            yield chunk
+
+    def _bind(self, model: Any, tools: Sequence[Any]) -> Any:
+        return model.bind_tools(tools, **self._options) if tools else model
+
+    def _plain(self) -> Any:
+        """Outside an attached node, or on messages other than its window, nothing is chosen."""
+        visit = current.get()
+        return self._bind(self._model, [*self._tools, *(visit.runnable_tools if visit else self._ours)])
+
+    def _adopt(self, input: LanguageModelInput) -> tuple[Visit | None, Any]:
+        """Refits the window to what the node really sends. Gives the visit, and a function that completes a request."""
+        visit = current.get()
+        if visit is None or visit.services is not self._services or visit.reply is not None or isinstance(input, str):
+            return None, None
+        messages = input.to_messages() if isinstance(input, PromptValue) else convert_to_messages(input)
+        wires, given = [wire_hash(m) for m in messages], [wire_hash(m) for m in visit.given]
+        start = next((at for at in range(len(wires)) if wires[at : at + len(given)] == given), None)
+        if start is None:
+            return None, None
+        system = [message for message in messages[:start] if role(message) == "system"]
+        before = [message for message in messages[:start] if role(message) != "system"]
+        after = messages[start + len(given) :]
+        setup, exchange = visit.setup, visit.exchange
+        extra = sum(map(self._services.counter.message, (*before, *after)))
+        now = {"tools": self._tools, "our_tools": visit.runnable_tools, "overhead": extra, "fixed_tools": False}
+        inputs = exchange.call.inputs
+        same_system = list(map(wire_hash, inputs.system)) == list(map(wire_hash, system))
+        if not same_system or any(getattr(inputs, name) != value for name, value in now.items()):
+            exchange.refit(system=system, binds_recall=False, **now)
+        setup.system, setup.tools, setup.our_tools = system, self._tools, visit.runnable_tools
+        setup.extra, setup.bound = extra, True
+
+        def complete(sent: Request) -> list[BaseMessage]:
+            lead = sum(role(message) == "system" for message in sent.messages)
+            if before or after:
+                plain = [part.message for part in exchange.call.parts]
+                schemas = [tool.source for tool in exchange.call.tools]
+                exchange.seen = ([*plain[:lead], *before, *plain[lead:], *after], schemas)
+            return [*sent.messages[:lead], *before, *sent.messages[lead:], *after]
+
+        return visit, complete

@@ -1,0 +1,101 @@
+"""The pipeline as middleware for `create_agent`, and so for deep agents."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware.types import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    OmitFromOutput,
+    PrivateStateAttr,
+)
+from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.tools import BaseTool
+from langgraph.config import get_config
+from langgraph.types import Command
+
+from langgraph_ctx.adapters import internals
+from langgraph_ctx.adapters.exchange import Exchange
+from langgraph_ctx.adapters.site import locate, our_state
+from langgraph_ctx.nodes.call import Inputs
+from langgraph_ctx.nodes.services import Services
+from langgraph_ctx.nodes.toolset import name_clash
+from langgraph_ctx.state import merge_context
+from langgraph_ctx.window.notes import merge_notes
+from langgraph_ctx.window.record import Request
+
+
+class _State(AgentState[Any]):
+    ctx: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, merge_context]]
+    ctx_notes: NotRequired[Annotated[dict[str, Any], OmitFromOutput, merge_notes]]
+
+
+class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
+    state_schema = _State
+
+    def __init__(self, services: Services, tools: Sequence[BaseTool]) -> None:
+        self._services = services
+        self.tools = list(tools)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ExtendedModelResponse[Any]:
+        exchange = self._exchange(request)
+        response = exchange.send(request.model, lambda model, sent: handler(_with(request, model, sent)))
+        return self._finish(exchange, response)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ExtendedModelResponse[Any]:
+        exchange = await asyncio.to_thread(self._exchange, request)
+        response = await exchange.asend(request.model, lambda model, sent: handler(_with(request, model, sent)))
+        return await asyncio.to_thread(self._finish, exchange, response)
+
+    def _exchange(self, request: ModelRequest[Any]) -> Exchange:
+        config, services = get_config(), self._services
+        names = {tool.name for tool in self.tools}
+        ours = [tool for tool in request.tools if any(tool is own for own in self.tools)]
+        theirs = [tool for tool in request.tools if not any(tool is own for own in ours)]
+        if clash := names & {getattr(tool, "name", None) for tool in theirs}:
+            raise name_clash(clash)
+        # If other middleware has changed the messages, they are not the channel's, and the channel is left alone.
+        channel = request.state["messages"]
+        same = len(channel) == len(request.messages) and all(
+            a is b or a == b for a, b in zip(channel, request.messages, strict=True)
+        )
+        inputs = Inputs(
+            messages=request.messages,
+            system=[request.system_message] if request.system_message else [],
+            tools=theirs,
+            our_tools=ours,
+            overhead=self._format_tokens(request.response_format),
+            state=request.state,
+            **our_state(config),
+        )
+        return Exchange(services, locate(services, config, may_rewrite=same), inputs, config)
+
+    def _format_tokens(self, response_format: Any) -> int:
+        """The schema of a structured response is added after us, as a tool or a parameter."""
+        specs = getattr(response_format, "schema_specs", None) or [response_format]
+        schemas = [getattr(spec, "schema", None) for spec in specs]
+        named = [{"title": "response", **s} if isinstance(s, dict) else s for s in schemas if s is not None]
+        try:
+            return sum(tool.tokens + 10 for tool in self._services.schemas.of(named))
+        except ValueError:  # a union, which has no one schema
+            return 500
+
+    def _finish(self, exchange: Exchange, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
+        update = exchange.finish(next((m for m in response.result if isinstance(m, AIMessage)), None))
+        if rewrites := update.get("messages"):
+            internals.join_writes(exchange.config, "messages", rewrites)
+        return ExtendedModelResponse(response, Command(update=update))
+
+
+def _with(request: ModelRequest[Any], model: Any, sent: Request) -> ModelRequest[Any]:
+    messages: list[Any] = list(sent.messages)
+    system = messages.pop(0) if isinstance(messages[0], SystemMessage) else None
+    return request.override(model=model, system_message=system, messages=messages, tools=sent.tools)

@@ -1,0 +1,96 @@
+"""A thread's messages cut into passages and indexed by words."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from langchain_core.messages import BaseMessage, ToolMessage
+
+from langgraph_ctx.memory.word_index import Match, WordIndex
+from langgraph_ctx.window.ledger import Entry
+from langgraph_ctx.window.messages import calls, printable, readable, role
+from langgraph_ctx.window.schemas import OUR_PREFIX
+
+PASSAGE = 800  # characters
+MAX_BULK = 1_500_000  # characters of tool traffic kept indexed; `ctx_recall` reads older traffic from the archive
+MAX_PROSE = 4_000_000
+MAX_MESSAGE = 200_000  # a longer message is indexed by its two ends
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    key: str  # of its message
+    speaker: str
+    text: str
+    prose: bool  # said by the user or to them, as opposed to tool traffic
+
+
+def split(text: str, size: int = PASSAGE) -> Iterator[str]:
+    """Pieces that join to the text, cut at a line's or a word's end where there is one."""
+    start = 0
+    while start < len(text):
+        end = start + size
+        if end < len(text):
+            cuts = (text.rfind(mark, start + size // 2, end) + len(mark) for mark in ("\n", ". ", " "))
+            end = next((cut for cut in cuts if cut > start + size // 2), end)
+        yield text[start:end]
+        start = end
+
+
+def speaker(message: BaseMessage) -> str:
+    return f"output of {message.name or 'a tool'}" if isinstance(message, ToolMessage) else role(message)
+
+
+def is_ours(message: BaseMessage) -> bool:
+    """Calls to our tools and their results only repeat what is stored already."""
+    used = [message.name or ""] if isinstance(message, ToolMessage) else [call["name"] for call in calls(message)]
+    return bool(used) and all(name.startswith(OUR_PREFIX) for name in used)
+
+
+class Passages:
+    def __init__(self) -> None:
+        self.rows: dict[int, Passage] = {}
+        self.known: set[str] = set()
+        self.partial: set[str] = set()  # keys of messages that are not indexed whole
+        self._sizes = {True: 0, False: 0}
+        self._next = 0
+        self._index: WordIndex | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(self._sizes.values())
+
+    @property
+    def prose(self) -> int:
+        return self._sizes[True]
+
+    def add(self, messages: Iterable[tuple[Entry, BaseMessage]]) -> None:
+        self._index = self._index or WordIndex()
+        first = self._next
+        for entry, message in messages:
+            self.known.add(entry.key)
+            if is_ours(message) or role(message) == "system":
+                continue
+            text = readable(message)
+            prose = role(message) != "tool" and not calls(message) and len(text) <= MAX_MESSAGE
+            if len(text) > MAX_MESSAGE:
+                text = f"{text[: MAX_MESSAGE // 2]}\n{text[-MAX_MESSAGE // 2 :]}"
+                self.partial.add(entry.key)
+            for piece in split(printable(text)):
+                self.rows[self._next] = Passage(entry.key, speaker(message), piece, prose)
+                self._sizes[prose] += len(piece)
+                self._next += 1
+            for kind, most in ((True, MAX_PROSE), (False, MAX_BULK)):
+                if self._sizes[kind] > most:
+                    self._index.remove([row for row in self._shed(kind, most * 9 // 10) if row < first])
+        self._index.add((row, self.rows[row].text) for row in range(first, self._next) if row in self.rows)
+
+    def _shed(self, prose: bool, target: int) -> Iterator[int]:
+        for row, passage in list(self.rows.items()):
+            if passage.prose == prose and self._sizes[prose] > target:
+                self._sizes[prose] -= len(passage.text)
+                self.partial.add(passage.key)
+                del self.rows[row]
+                yield row
+
+    def search(self, query: str) -> dict[int, Match]:
+        return self._index.search(query) if self._index else {}

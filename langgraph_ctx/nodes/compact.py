@@ -1,0 +1,148 @@
+"""Compact: when history is over its share, rebuild the window as the task, a digest and the newest steps."""
+
+from langgraph_ctx.compress.digest import Material, rules_size, write_digest
+from langgraph_ctx.compress.outline import Outline
+from langgraph_ctx.nodes.budget import LARGEST_DIGEST, LEAST_DIGEST, too_large
+from langgraph_ctx.nodes.call import Call
+from langgraph_ctx.nodes.order import announce_notes, current_digest, lay_out
+from langgraph_ctx.nodes.release import release
+from langgraph_ctx.nodes.select import fit, start_window
+from langgraph_ctx.window.messages import printable, readable, text_of
+from langgraph_ctx.window.notes import TASK, note_hashes
+from langgraph_ctx.window.render import Part
+from langgraph_ctx.window.steps import Step
+from langgraph_ctx.window.tokens import PER_MESSAGE
+
+MINED = 600  # how far back a cold start looks for the working set, in messages
+EMPTY_DIGEST = "(Earlier messages are not shown.)"
+
+
+def compact(call: Call) -> None:
+    if call.boundary:
+        _boundary(call)
+    release(call)
+
+
+def _boundary(call: Call) -> None:
+    ledger, previous = call.ledger, current_digest(call)
+    task = None if TASK in call.inputs.notes else call.task
+    if not call.has_outside and TASK not in call.inputs.notes:
+        task = next((step for step in call.steps if step.role == "user"), None)
+    steps = [step for step in (call.task, *call.steps) if step and step is not task]
+    tools = call.window.tools
+    ledger.boundaries += 1
+    start_window(call)
+    call.window.tools = tools
+    lay_out(call)
+
+    room = call.room - call.shares["rules"]
+    floor = call.shares["notes"] + max(int(room * LEAST_DIGEST), 14) * (len(steps) > 1 or call.has_outside)
+    task, newest = _make_essentials_fit(call, task, steps[-1] if steps else None, room - floor)
+    essentials = _size(call, task) + _size(call, newest)
+    share = sum(call.shares[name] for name in ("history", "newest", "notes"))
+    spare = max(share - essentials, min(floor, room - essentials))
+
+    kept = [newest] if newest else []
+    recent = min(int(room * call.services.compaction.recent) - _size(call, newest), (spare - floor) // 2)
+    for step in reversed(steps[:-1]) if newest else ():
+        if (recent := recent - (tokens := _size(call, step))) < 0:
+            break
+        kept.append(step)
+        spare -= tokens
+    for step in (call.task, *call.steps):
+        if step and step is not task and not any(step is other for other in kept):
+            _evict(call, step)
+
+    ledger.task = task.lead.entry.ident if task and call.has_outside else ""
+    ledger.digest, ledger.digest_notes = "", {}
+    if call.has_outside or call.changes.digest:
+        most = min(int(room * call.services.compaction.digest), LARGEST_DIGEST) + call.shares["notes"]
+        staying = [item for step in (task, *kept) if step for item in step.items]
+        shown = "\n".join(readable(p.message) for p in call.parts if any(p.item is item for item in staying))
+        old = text_of(previous) if previous and call.unreachable and ledger.sealed else ""
+        ledger.digest = _digest(call, min(spare, max(most, floor)), room - essentials, shown, old) or EMPTY_DIGEST
+        ledger.digest_notes = note_hashes(call.inputs.notes)
+    call.window.notes = dict(ledger.digest_notes)
+    lay_out(call)
+    announce_notes(call)
+    if call.free < 0:
+        raise too_large(call)
+
+
+def _make_essentials_fit(
+    call: Call, task: Step | None, newest: Step | None, room: int
+) -> tuple[Step | None, Step | None]:
+    """Shrinks the newest step, then the task. One that cannot be made to fit at all is left to the digest."""
+    why = "it does not fit beside the rest"
+    if newest:
+        _squeeze(call, newest, max(room - _size(call, task), min(room, call.room // 3)), why)
+        newest = newest if _size(call, newest) <= room else None
+    if task:
+        _squeeze(call, task, room - _size(call, newest), why)
+        task = task if _size(call, task) + _size(call, newest) <= room else None
+    return task, newest
+
+
+def _squeeze(call: Call, step: Step, limit: int, why: str) -> None:
+    framing = 0  # placeholders and wrappers that the repair of pairing adds
+    for _ in range(3):
+        if (over := _size(call, step) - limit) <= 0:
+            return
+        fit(call, step, step.items, limit - framing, why)
+        lay_out(call)
+        framing += max(_size(call, step) - limit, 0) + (over > 0)
+
+
+def _size(call: Call, step: Step | None) -> int:
+    return sum(part.tokens for part in _parts(call, step)) if step else 0
+
+
+def _parts(call: Call, step: Step) -> list[Part]:
+    return [part for part in call.parts if part.step == step.lead.entry.ident]
+
+
+def _evict(call: Call, step: Step) -> None:
+    tokens = {part.item.entry.key: part.tokens for part in _parts(call, step) if part.item}
+    for item in step.items:
+        item.entry = item.entry._replace(out=True)
+        call.ledger.views.pop(item.entry.key, None)
+        call.note("evicted", f"older than the newest steps when {call.boundary}", item.entry, tokens[item.entry.key])
+
+
+def _digest(call: Call, limit: int, most: int, shown: str, old: str) -> str:
+    """`most` is all that there is room for: the user's standing rules may take from the recall's share."""
+    with call.cache.lock:
+        outline = _outline(call)
+        limit = min(max(limit, min(rules_size(outline, call.count) + 50, call.room // 6)), most)
+        material = Material(
+            outline=outline,
+            count=call.count,
+            handle=call.handle,
+            shown=shown,
+            notes=call.inputs.notes,
+            notes_limit=call.shares["notes"],
+            can_recall=call.window.can_recall,
+            unreachable=old,
+        )
+        return printable(write_digest(material, limit - PER_MESSAGE - 2))
+
+
+def _outline(call: Call) -> Outline:
+    """The cached outline, folded forward over what has left the window since; rebuilt after a fork or an edit."""
+    cache = call.cache
+    outside = [*call.chain.entries.values(), *(item.entry for item in call.items if item.entry.out)]
+    keys = {entry.key for entry in outside}
+    if cache.outline is None or not cache.folded <= keys:
+        cache.outline, cache.folded = Outline(), set()
+    outline: Outline = cache.outline
+    new = sorted((entry for entry in outside if entry.key not in cache.folded), key=lambda entry: entry.seq)
+    recent = {entry.key for entry in new[-MINED:]}
+    for _ in range(2):  # if the archive fails halfway, once more with what the channel has
+        with call.guard():
+            for entry, message in call.history.load([entry for entry in new if entry.key not in cache.folded]):
+                outline.fold(entry, message, mine=entry.key in recent)
+                cache.folded.add(entry.key)
+            break
+    if call.unreachable:
+        cache.outline = None
+    return outline

@@ -1,0 +1,108 @@
+"""Brings the archive in line with the channel: new messages go in, and the app's edits and removals follow."""
+
+import re
+
+from langchain_core.messages import BaseMessage, RemoveMessage
+
+from langgraph_ctx.memory.archive import MissingSegment
+from langgraph_ctx.memory.history import Chain
+from langgraph_ctx.memory.store import redacted
+from langgraph_ctx.nodes.call import Call
+from langgraph_ctx.window.ledger import Item
+from langgraph_ctx.window.messages import calls, text_of, with_calls
+from langgraph_ctx.window.reconcile import identify, reconcile
+
+_TOKEN = re.compile(r"\w[\w@.+-]{2,}\w")
+
+
+def read(call: Call) -> None:
+    """Works out what has changed since the last call. Writes nothing."""
+    ledger = call.ledger
+    with call.guard():
+        _load_chain(call)
+    call.changes = changes = reconcile(call.inputs.messages, ledger, call.chain.entries)
+    if changes.cleared:
+        call.chain = Chain()
+    elif changes.digest_edited:
+        with call.guard():
+            _follow_scrub(call)
+    if changes.amended:
+        entries = {**call.chain.entries, **{item.entry.ident: item.entry for item in changes.amended}}
+        call.chain = Chain(call.chain.head, entries, call.chain.segments)
+
+    windows = call.inputs.saved.get("windows", {}).values()
+    recalled = {key for window in windows for block in window.get("blocks", ()) for key in block["sources"]}
+    if changes.cleared or any(e.out or e.key in recalled or ledger.summary for e in changes.dropped):
+        call.boundary, ledger.summary = "the app edited or removed earlier messages", ""
+    elif changes.digest and changes.digest.entry.key != ledger.digest_key and not ledger.digest:
+        call.boundary = "the digest was changed by the app or a parallel node"
+
+
+def _load_chain(call: Call) -> None:
+    ledger, cache = call.ledger, call.cache
+    try:
+        if ledger.head and call.archive and cache.chain.head == ledger.head:
+            call.archive.segment(ledger.head)  # another process may have deleted what this one has cached
+        call.chain = cache.chain_to(ledger.head, call.archive)
+    except MissingSegment:
+        if not (call.archive and call.archive.was_forgotten(ledger.head)):
+            raise
+        call.services.caches.drop(call.archive.thread)
+        del call.cache
+        ledger.head, ledger.sealed, ledger.summary, ledger.unsaved = "", 0, "", True
+        call.boundary = "the thread's archive was deleted"
+
+
+def _follow_scrub(call: Call) -> None:
+    """Words that the app took out of the digest go from the messages behind it too, or they would come back."""
+    edited, key = call.changes.digest, call.ledger.digest_key
+    before = call.archive.messages([key]).get(key) if call.archive else None
+    if edited is None or before is None:
+        return
+    gone = set(_TOKEN.findall(text_of(before))) - set(_TOKEN.findall(text_of(edited.message)))
+    if call.archive and call.archive.redact:  # the stored digest has the redactor's marks, which the app never saw
+        gone -= set(_TOKEN.findall(call.archive.redact(text_of(edited.message))))
+
+    def scrub(text: str) -> str:
+        return _TOKEN.sub(lambda token: "[removed]" if token[0] in gone else token[0], text)
+
+    for entry, message in call.history.load(list(call.chain.entries.values())) if gone else ():
+        content, made = redacted(message.content, scrub), redacted(calls(message), scrub)
+        if (content, made) != (message.content, calls(message)):
+            clean = message.model_copy(update={"content": content})
+            clean = with_calls(clean, made) if made else clean
+            _, new_key, wire = identify(clean, set())
+            call.changes.amended.append(Item(entry._replace(key=new_key), clean, wire))
+            call.changes.dropped.append(entry)
+
+
+def archive(call: Call) -> None:
+    """Stores new and edited messages, then deletes the versions that they replace."""
+    changes, ledger = call.changes, call.ledger
+    for entry in changes.dropped:
+        call.note("removed", "the app edited or removed it", entry)
+    if call.archive is None or call.unreachable:
+        return
+    with call.guard():
+        if call.site.store:
+            call.services.expire(call.site.store)
+        fresh = [item for item in call.items if not item.shrunk] if ledger.unsaved else changes.new
+        ops = [call.archive.message_op(item.entry.key, item.message) for item in (*fresh, *changes.amended)]
+        if changes.amended:
+            ops.append(call.archive.segment_op("", list(call.chain.entries.values())))
+        if ops and not call.save(ops):
+            return
+        own = set(call.chain.segments)
+        if changes.amended:
+            ledger.head = ops[-1].key
+            call.chain = Chain(ledger.head, call.chain.entries, call.chain.segments | {ledger.head})
+        if call.site.rewrite:
+            call.rewrites += [update for message in changes.repeats for update in removal(message)]
+        if changes.dropped and not (call.site.detached or call.site.nested):
+            call.archive.erase(changes.dropped, own)
+
+
+def removal(message: BaseMessage) -> list[BaseMessage]:
+    """Removing an id that a parallel node has just removed raises, so a blank is written over it first."""
+    blank = message.model_copy(update={"content": "", "additional_kwargs": {}, "response_metadata": {}})
+    return [with_calls(blank, []) if calls(message) else blank, RemoveMessage(id=str(message.id))]

@@ -1,0 +1,127 @@
+"""Select: archive what is new, choose the tools, and shrink oversized messages once, as they arrive."""
+
+from langchain_core.messages import BaseMessage
+
+from langgraph_ctx.compress.arrival import media_size, shrunk_view
+from langgraph_ctx.nodes import intake
+from langgraph_ctx.nodes.call import Call
+from langgraph_ctx.nodes.toolset import choose_tools
+from langgraph_ctx.window.ledger import Entry, Item
+from langgraph_ctx.window.messages import readable, role, text_of
+from langgraph_ctx.window.notes import TASK, note_text
+from langgraph_ctx.window.render import viewed
+from langgraph_ctx.window.sections import level
+from langgraph_ctx.window.steps import Step, group
+from langgraph_ctx.window.words import is_substantive
+
+LARGEST = 0.5  # of the room, for one message or one batch of results
+LARGEST_TASK = 0.65  # the first request is worth more than any result
+MAX_QUERY = 4_000  # characters
+
+
+def select(call: Call) -> None:
+    intake.read(call)
+    intake.archive(call)
+    _learn_from_reply(call)
+    if call.window.boundaries != call.ledger.boundaries:  # another node's boundary is this one's too
+        start_window(call)
+    for item in call.changes.new:
+        if role(item.message) == "user" and is_substantive(text_of(item.message)):
+            call.ledger.request = item.entry.dump()
+    gather_system(call)
+    choose_tools(call, lambda: request_text(call))
+    _admit(call)
+
+
+def start_window(call: Call) -> None:
+    window = call.window
+    window.boundaries, window.notes = call.ledger.boundaries, dict(call.ledger.digest_notes)
+    window.blocks, window.thinking, window.rules, window.tools = [], {}, {}, {}
+
+
+def gather_system(call: Call) -> None:
+    """The system prompt, then each distinct system message of the channel, wherever it stood."""
+    found = [*call.inputs.system, *(item.message for item in call.items if role(item.message) == "system")]
+    distinct: dict[str, BaseMessage] = {}
+    for message in found:
+        distinct.setdefault(str(message.content), message)
+    call.system = list(distinct.values())
+
+
+def _learn_from_reply(call: Call) -> None:
+    """The reply to the last request tells what its thinking is bound to, and how the provider counts."""
+    window, sent = call.window, call.window.sent
+    replies = (i for i in call.items if i.entry.seq > window.seen and role(i.message) == "assistant")
+    reply = next((i for i in replies if sent.get("reply") in (None, i.entry.ident)), None) if sent else None
+    if reply:
+        if not isinstance(reply.message.content, str) or reply.message.additional_kwargs:
+            window.thinking[reply.entry.ident] = sent["prefix"]
+        reported = (getattr(reply.message, "usage_metadata", None) or {}).get("input_tokens", 0)
+        if reported:
+            window.scale = calibrated(window.scale, reported, sent["tokens"], call.limit)
+    window.scale = call.inputs.scale or window.scale
+
+
+def calibrated(scale: float, reported: int, counted: int, limit: int) -> float:
+    """Rises at once and falls slowly. Never under 1, since our own count must fit as well."""
+    if reported <= counted:
+        return round(max(1.0, scale - 0.02), 3)
+    # On a small request the excess may be a fixed preamble or a ratio. Assume the ratio, within reason:
+    # searches on the provider's side also count as input.
+    ratio = min(1.02 * reported / counted, 2.5 if counted > limit // 4 else 1.6)
+    return round(max(ratio, (scale + ratio) / 2), 3)
+
+
+def request_text(call: Call) -> str:
+    """What the agent is working on: the latest substantive request, and for "yes, do it" what was offered."""
+    spoken = [item for item in call.items[-6:] if role(item.message) in ("user", "assistant")]
+    texts = []
+    if call.ledger.request:
+        ident = Entry.load(call.ledger.request).ident
+        entry = next((i.entry for i in call.items if i.entry.ident == ident), None) or call.chain.entries.get(ident)
+        with call.guard():
+            texts = [text_of(message) for _, message in call.history.load([entry] if entry else [])]
+    latest = next((at for at in reversed(range(len(spoken))) if role(spoken[at].message) == "user"), None)
+    if latest is not None and not is_substantive(text_of(spoken[latest].message)):
+        texts += [text_of(item.message) for item in spoken[max(latest - 1, 0) : latest + 1]]
+        texts += [note_text(call.inputs.notes[TASK])] if TASK in call.inputs.notes else []
+    half = MAX_QUERY // 2
+    return "\n".join(t if len(t) <= MAX_QUERY else f"{t[:half]}\n{t[-half:]}" for t in texts)
+
+
+def _admit(call: Call) -> None:
+    new = {item.entry.ident for item in call.changes.new}
+    steps = group(item for item in call.items if not item.entry.out)
+    first = next((step for step in steps if step.role == "user"), None) if not call.has_outside else None
+    room = call.room
+    for step in steps if room > 0 else ():
+        limit = call.cap("newest", int(room * (LARGEST_TASK if step is first else LARGEST)))
+        for items in ([step.lead], list(step.results.values())):
+            if any(item.entry.ident in new for item in items):
+                # Attachments are kept while they fit at all, which the budget decides.
+                attached = sum(media_size(item.message) for item in items)
+                fit(call, step, items, limit + attached, "it arrived too large for the window", floor=room // 4)
+
+
+def size(call: Call, item: Item) -> int:
+    message = viewed(item, call.ledger.views)
+    return call.counter.message(message, item.wire if message is item.message else None)
+
+
+def fit(call: Call, step: Step, items: list[Item], limit: int, why: str, floor: int = 0) -> None:
+    """Shrinks the largest of these messages until together they fit. Those under `floor` are left alone."""
+    sizes = [size(call, item) for item in items]
+    if sum(sizes) <= limit:
+        return
+    floor = min(floor, limit)
+    whole = sum(tokens for tokens in sizes if tokens <= floor)
+    large = [tokens for tokens in sizes if tokens > floor]
+    cap = max(level(large, limit - whole), level(sizes, limit))
+    query = request_text(call) + ("" if step.role == "user" else "\n" + readable(step.lead.message)[-1_000:])
+    for item, tokens in zip(items, sizes, strict=True):
+        if tokens > max(cap, floor):
+            handle = call.handle(item.entry)
+            can_open = call.window.can_recall and (call.archive or not call.site.detached)
+            pointer = f"ctx_recall opens or searches the original, {handle}." if can_open else f"Original: {handle}."
+            call.ledger.views[item.entry.key] = shrunk_view(item.message, cap, call.count, query, pointer)
+            call.note("shrunk", f"{why}: {tokens:,} tokens became {size(call, item):,}", item.entry, tokens)

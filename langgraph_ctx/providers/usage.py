@@ -1,0 +1,47 @@
+"""The token usage that providers report, and the limits in a model's profile."""
+
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from langgraph_ctx.window.problems import ContextError
+
+
+def reported_usage(reply: BaseMessage | None) -> dict[str, int]:
+    usage = getattr(reply, "usage_metadata", None)
+    if not usage:
+        return {}
+    details = {name: tokens or 0 for name, tokens in (usage.get("input_token_details") or {}).items()}
+
+    def total(suffix: str) -> int:  # OpenAI prefixes the keys on its priority and flex tiers
+        return sum(tokens for name, tokens in details.items() if name.endswith(suffix))
+
+    return {
+        "input": usage.get("input_tokens", 0),
+        "output": usage.get("output_tokens", 0),
+        "cache_read": total("cache_read"),
+        # Anthropic may report writes by their lifetime instead.
+        "cache_write": max(total("cache_creation"), total("_input_tokens")),
+    }
+
+
+def model_name(model: Any) -> str | None:
+    name = getattr(model, "model_name", None) or getattr(model, "model", None)
+    return name if isinstance(name, str) else None
+
+
+def input_limit(model: Any, reply: int | None) -> int:
+    """The model's window less room for its reply."""
+    profile = getattr(model, "profile", None) or {}
+    window: int | None = profile.get("max_input_tokens")
+    if not window:
+        raise ContextError(
+            f"The profile of {model_name(model) or type(model).__name__} does not give its window, "
+            "as is usual for local models. Pass max_tokens=... as well."
+        )
+    if reply is None:
+        reply = getattr(model, "max_tokens", None) or min(profile.get("max_output_tokens") or 4_096, window // 4)
+        reply = min(reply, window * 3 // 4)
+    if not 0 <= reply < window:
+        raise ContextError(f"Budget(reply={reply}) leaves nothing of the model's {window:,} tokens. Lower it.")
+    return window - reply

@@ -1,0 +1,32 @@
+"""The graph state that the pipeline needs, and its reducers."""
+
+from typing import Annotated, Any, NotRequired, TypedDict
+
+from langchain_core.messages import AnyMessage
+from langgraph.graph.message import add_messages
+
+from langgraph_ctx.window.ledger import STATE_FORMAT, merge_ledgers
+from langgraph_ctx.window.notes import merge_notes
+from langgraph_ctx.window.problems import check_format
+
+
+def merge_context(left: dict[str, Any] | None, right: dict[str, Any] | None) -> dict[str, Any]:
+    """Joins the updates of LLM nodes, which may run in parallel: one ledger a channel, one window a node."""
+    left, right = left or {}, right or {}
+    check_format(left.get("format"), STATE_FORMAT, "This thread's state")
+    ledgers = dict(left.get("ledgers", {}))
+    for scope, ledger in right.get("ledgers", {}).items():
+        ledgers[scope] = merge_ledgers(ledgers[scope], ledger) if scope in ledgers else ledger
+    windows = dict(left.get("windows", {}))
+    for node, window in right.get("windows", {}).items():
+        # A node that returns its whole input hands back windows that are out of date.
+        windows[node] = max(window, windows.get(node, {}), key=lambda w: w.get("calls", 0))
+    return {"format": STATE_FORMAT, **left, **right, "ledgers": ledgers, "windows": windows}
+
+
+class ContextState(TypedDict):
+    """Inherit from this when wiring nodes by hand. `attach` and the middleware add these keys themselves."""
+
+    messages: Annotated[list[AnyMessage], add_messages]
+    ctx: NotRequired[Annotated[dict[str, Any], merge_context]]
+    ctx_notes: NotRequired[Annotated[dict[str, Any], merge_notes]]

@@ -1,0 +1,132 @@
+"""Reading, hashing and copying LangChain messages."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, ToolMessage
+
+THINKING = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
+MEDIA = frozenset(
+    {"image", "image_url", "input_image", "file", "input_file", "document", "audio", "input_audio", "video", "media"}
+)
+# Providers repeat a message's tool calls as content blocks of these types.
+CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "invalid_tool_call"})
+_ROLES = {"human": "user", "ai": "assistant", "developer": "system", "AIMessageChunk": "assistant"}
+
+
+def checksum(text: str, size: int = 8) -> str:
+    # A checkpointer turns a lone surrogate into "?", and that must not look like an edit.
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[: 2 * size]
+
+
+def printable(text: str) -> str:
+    """The text without lone surrogates, which serializers and SQLite refuse."""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def role(message: BaseMessage) -> str:
+    """One of system, user, assistant and tool."""
+    name = message.role if isinstance(message, ChatMessage) else message.type
+    name = _ROLES.get(name, name)
+    return name if name in ("system", "assistant") else "tool" if isinstance(message, ToolMessage) else "user"
+
+
+def calls(message: BaseMessage) -> list[Any]:
+    return list(message.tool_calls) if isinstance(message, AIMessage) else []
+
+
+def blocks(message: BaseMessage) -> list[dict[str, Any]]:
+    content = [message.content] if isinstance(message.content, str) else message.content
+    return [{"type": "text", "text": b} if isinstance(b, str) else b for b in content if b]
+
+
+def text_of(message: BaseMessage) -> str:
+    if isinstance(message.content, str):
+        return message.content
+    return "".join(str(b.get("text", "")) for b in blocks(message) if b.get("type") == "text")
+
+
+def strings(value: Any) -> Iterator[str]:
+    """Every string in nested JSON, in order."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict):
+            pending.extend(reversed(value.values()))
+        elif isinstance(value, list | tuple):
+            pending.extend(reversed(value))
+
+
+def is_data(block: dict[str, Any]) -> bool:
+    """Whether the model reads this block as text though it is no text block, such as a search result."""
+    kind = block.get("type")
+    return kind != "text" and kind not in THINKING and kind not in MEDIA and kind not in CALL_BLOCKS
+
+
+def body_of(message: BaseMessage) -> str:
+    """The text, and any structured blocks as JSON."""
+    if isinstance(message.content, str):
+        return message.content
+    return "\n".join(filter(None, [text_of(message), *(to_json(b) for b in blocks(message) if is_data(b))]))
+
+
+def readable(message: BaseMessage) -> str:
+    """All that the model can read in a message, with tool arguments unescaped."""
+    lines = [body_of(message)]
+    for call in calls(message):
+        arguments = (f"{k}={v if isinstance(v, str) else to_json(v)}" for k, v in call["args"].items())
+        lines.append(f"{call['name']}({', '.join(arguments)})")
+    return "\n".join(filter(None, lines))
+
+
+def wire_hash(message: BaseMessage) -> str:
+    """Identifies what a provider is sent for this message; its id and metadata play no part."""
+    content = message.content if isinstance(message.content, str) else "\0" + to_json(message.content)
+    extra = ""
+    if isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls):
+        extra = to_json([(c["name"], c["args"], c["id"]) for c in (*calls(message), *message.invalid_tool_calls)])
+    elif isinstance(message, ToolMessage):
+        extra = message.tool_call_id
+    return checksum(f"{role(message)}\0{message.name}\0{extra}\0{content}")
+
+
+def has_thinking(message: BaseMessage) -> bool:
+    return isinstance(message, AIMessage) and (
+        not THINKING.isdisjoint(message.additional_kwargs)
+        or (not isinstance(message.content, str) and any(b.get("type") in THINKING for b in blocks(message)))
+    )
+
+
+def without_thinking(message: BaseMessage) -> BaseMessage:
+    content: Any = message.content
+    if not isinstance(content, str):
+        # OpenAI ties an item's id to the reasoning item before it, and rejects one without the other.
+        tied = ("text", "function_call")
+        content = [
+            {k: v for k, v in b.items() if k != "id" or b.get("type") not in tied}
+            for b in blocks(message)
+            if b.get("type") not in THINKING
+        ]
+    extras = {k: v for k, v in message.additional_kwargs.items() if k not in THINKING}
+    return message.model_copy(
+        update={"content": content or ("" if calls(message) else "(no reply)"), "additional_kwargs": extras}
+    )
+
+
+def with_calls(message: BaseMessage, tool_calls: list[Any]) -> BaseMessage:
+    """A copy with these calls, and without the provider's own copies of the old ones, which would win."""
+    content: Any = message.content
+    if not isinstance(content, str):
+        content = [b for b in blocks(message) if b.get("type") not in CALL_BLOCKS] or ""
+    extras = {k: v for k, v in message.additional_kwargs.items() if k not in ("tool_calls", "function_call")}
+    return message.model_copy(
+        update={"content": content, "tool_calls": tool_calls, "invalid_tool_calls": [], "additional_kwargs": extras}
+    )

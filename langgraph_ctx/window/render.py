@@ -1,0 +1,119 @@
+"""Lays a window out as the messages of a request. The same state always gives the same bytes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from langgraph_ctx.window.ledger import Item
+from langgraph_ctx.window.messages import (
+    blocks,
+    checksum,
+    has_thinking,
+    role,
+    wire_hash,
+    with_calls,
+    without_thinking,
+)
+from langgraph_ctx.window.steps import Step, paired
+from langgraph_ctx.window.tags import defuse
+from langgraph_ctx.window.tokens import Counter
+
+OPENING = "(The conversation begins.)"
+
+
+@dataclass
+class Part:
+    """One message of a request."""
+
+    message: BaseMessage
+    section: str
+    kind: str  # message, task, digest, or the kind of an injected block
+    wire: str
+    tokens: int
+    prefix: str  # a hash of the tools and of every part up to and including this one
+    item: Item | None = None
+    repair: str | None = None
+    step: str = ""  # the ident of the step that it belongs to
+
+
+@dataclass
+class Layout:
+    """All that a request is rendered from, in the order that it is sent: stable before changing."""
+
+    tools_hash: str
+    system: Sequence[BaseMessage]
+    task: Step | None
+    digest: BaseMessage | None
+    steps: Sequence[Step]
+    views: Mapping[str, Any]
+    blocks: Sequence[Mapping[str, Any]]
+    thinking: Mapping[str, str]
+
+
+def injected(text: str) -> HumanMessage:
+    """User-role, since providers refuse a system message in mid-conversation."""
+    return HumanMessage(text, id=f"ctx-{checksum(text)}")
+
+
+def viewed(item: Item, views: Mapping[str, Any]) -> BaseMessage:
+    """The message as the model sees it: shrunk if it was, and unable to imitate our delimiters."""
+    message = item.message
+    if view := views.get(item.entry.key):
+        message = message.model_copy(update={"content": view["content"]})
+        if "calls" in view:
+            message = with_calls(message, view["calls"])
+    content: Any = message.content
+    if isinstance(content, str):
+        safe: Any = defuse(content)
+    else:
+        content = blocks(message)
+        safe = [{**b, "text": defuse(b["text"])} if isinstance(b.get("text"), str) else b for b in content]
+    return message if safe == content else message.model_copy(update={"content": safe})
+
+
+def render(layout: Layout, counter: Counter) -> list[Part]:
+    parts: list[Part] = []
+    used: set[str] = set()
+    anchored: dict[tuple[str, bool], list[Mapping[str, Any]]] = {}
+    for block in layout.blocks:
+        anchored.setdefault((block["step"], block["before"]), []).append(block)
+
+    def add(message: BaseMessage, section: str, kind: str, item: Item | None = None, repair: str | None = None) -> None:
+        if role(message) == "assistant" and all(part.section == "system" for part in parts):
+            add(injected(OPENING), "history", "opening")
+        before = parts[-1].prefix if parts else layout.tools_hash
+        if item and has_thinking(message):
+            altered = repair or item.entry.key in layout.views
+            if altered or layout.thinking.get(item.entry.ident) != before:
+                message = without_thinking(message)
+        wire = item.wire if item and message is item.message else wire_hash(message)
+        tokens = counter.message(message, wire)
+        parts.append(Part(message, section, kind, wire, tokens, checksum(before + wire), item, repair))
+
+    def add_blocks(ident: str, before: bool) -> None:
+        for block in anchored.get((ident, before), ()):
+            add(injected(block["text"]), block["kind"], block["kind"])
+
+    def add_step(step: Step, section: str, kind: str) -> None:
+        add_blocks(step.lead.entry.ident, True)
+        shown = {item.entry.ident: viewed(item, layout.views) for item in step.items}
+        for item, message, repair in paired(step, shown, used):
+            add(message, section, kind, item, repair)
+            parts[-1].step = step.lead.entry.ident
+        add_blocks(step.lead.entry.ident, False)
+
+    for message in layout.system:
+        add(message, "system", "system")
+    add_blocks("", True)
+    if layout.task:
+        add_step(layout.task, "history", "task")
+    if layout.digest:
+        add(layout.digest, "history", "digest")
+    for step in layout.steps:
+        add_step(step, "newest" if step is layout.steps[-1] else "history", "message")
+    add_blocks("", False)
+    if all(part.section == "system" for part in parts):
+        add(injected(OPENING), "history", "opening")
+    return parts

@@ -1,0 +1,19 @@
+"""Our delimiters. Text from anywhere else cannot open or close one."""
+
+import re
+
+_OURS = re.compile(r"<(?=\s{0,8}/?\s{0,8}ctx_)", re.IGNORECASE)
+
+
+def defuse(text: str) -> str:
+    return _OURS.sub("&lt;", text)
+
+
+def tagged(name: str, body: str) -> str:
+    """`body` must be our own words or defused text."""
+    return f"<ctx_{name}>\n{body}\n</ctx_{name}>"
+
+
+def quoted(label: str, text: str) -> str:
+    """A labelled entry. Its later lines are indented, so they cannot pass as an entry with another label."""
+    return defuse(f"{' '.join(label.split())}: " + "\n  ".join(text.strip().splitlines()))
