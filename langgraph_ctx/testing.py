@@ -139,16 +139,16 @@ class ScriptedModel(BaseChatModel):
 def _chunks(reply: AIMessage) -> Iterator[AIMessageChunk]:
     pieces: list[Any] = re.findall(r"\S+\s*|\s+", reply.content) if isinstance(reply.content, str) else [reply.content]
     for piece in pieces:
-        yield AIMessageChunk(piece, id=reply.id)
+        yield AIMessageChunk(content=piece, id=reply.id)
     made = [(call["name"], json.dumps(call["args"]), call["id"]) for call in reply.tool_calls]
     broken = [(call["name"] or "", call["args"] or "", call["id"]) for call in reply.invalid_tool_calls]
     for index, (name, args, call_id) in enumerate(made + broken):
         half = len(args) // 2
         opening = tool_call_chunk(name=name, args=args[:half], id=call_id, index=index)
         for part in (opening, tool_call_chunk(args=args[half:], index=index)):
-            yield AIMessageChunk("", id=reply.id, tool_call_chunks=[part])
+            yield AIMessageChunk(content="", id=reply.id, tool_call_chunks=[part])
     yield AIMessageChunk(
-        "",
+        content="",
         id=reply.id,
         name=reply.name,
         additional_kwargs=reply.additional_kwargs,
