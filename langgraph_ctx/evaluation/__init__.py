@@ -1,0 +1,1 @@
+"""Measures context management: reads saved conversations, replays them, and prices the requests."""

@@ -1,0 +1,51 @@
+"""Replays conversations through the pipeline, beside the unmanaged run."""
+
+import uuid
+from collections import Counter as Tally
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from langgraph_ctx.engineer import ContextEngineer
+from langgraph_ctx.evaluation.billing import Bill
+from langgraph_ctx.evaluation.conversation import Conversation
+from langgraph_ctx.evaluation.playback import Watch, play, unmanaged
+from langgraph_ctx.window.problems import BudgetError
+from langgraph_ctx.window.record import Record
+from langgraph_ctx.window.tokens import Counter
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """One conversation. Its records and its archive are under `thread` in the storage folder."""
+
+    name: str
+    thread: str
+    unmanaged: Bill
+    managed: Bill
+    boundaries: int
+    shrunk: int
+
+
+def replay(
+    conversations: Sequence[Conversation], max_tokens: int, storage: Path, watch: Watch | None = None
+) -> list[Replayed]:
+    """With default settings. `watch` is given each request as the model receives it."""
+    boundaries: Tally[str] = Tally()
+    shrunk: Tally[str] = Tally()
+
+    def tally(record: Record) -> None:
+        boundaries[record.thread] += record.boundary is not None
+        shrunk[record.thread] += len({event.get("handle") for event in record.events if event["action"] == "shrunk"})
+
+    engineer, counter = ContextEngineer(max_tokens, storage=storage, on_record=tally), Counter()
+    results = []
+    for conversation in conversations:
+        thread = f"replay-{uuid.uuid4().hex}"  # names repeat, within a file and between runs in one folder
+        try:
+            managed = play(conversation, [engineer.middleware()], thread=thread, counter=counter, watch=watch)
+        except BudgetError as error:
+            raise BudgetError(f"conversation {conversation.name}: {error}", error.sections) from None
+        whole = unmanaged(conversation, counter)
+        results.append(Replayed(conversation.name, thread, whole, managed, boundaries[thread], shrunk[thread]))
+    return results
