@@ -1,0 +1,1 @@
+"""Presents results, for people and for programs."""

@@ -1,0 +1,63 @@
+"""`langgraph-ctx replay`."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from langgraph_ctx.window.problems import ContextError
+
+
+def replay(
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="FILE", help="OpenAI, Anthropic or LangChain messages: JSON or JSON Lines, or gzipped."),
+    ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, max=10**9, metavar="N", help="The budget for each whole request.")
+    ] = None,
+    demo: Annotated[bool, typer.Option("--demo", help="Replay a scripted incident investigation, not a file.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with figures for each conversation.")] = False,
+) -> None:
+    """Replay saved conversations within a token budget.
+
+    Shows tokens, boundaries, cache hits and cost beside the unmanaged run. It calls no model and needs no key.
+    """
+    if demo == (file is not None):
+        raise ContextError("Give either a file or --demo: langgraph-ctx replay FILE --max-tokens 12000")
+    if file and max_tokens is None:
+        raise ContextError("Give a budget: langgraph-ctx replay FILE --max-tokens 12000")
+
+    from langgraph_ctx.evaluation import demo as scripted
+    from langgraph_ctx.evaluation.reader import read_conversations
+
+    conversations = read_conversations(file) if file else [scripted.investigation()]
+    budget = max_tokens or scripted.MAX_TOKENS
+
+    # Only now, so that a bad file is reported without the wait for LangGraph.
+    from langgraph_ctx.cli.progress import progress
+    from langgraph_ctx.evaluation.replay import replay as run
+    from langgraph_ctx.reports.replay import demo_summary, show, summary
+    from langgraph_ctx.reports.terminal import console
+    from langgraph_ctx.window.record import Request
+
+    evidence = scripted.Evidence()
+    with (
+        tempfile.TemporaryDirectory(prefix="langgraph-ctx-", ignore_cleanup_errors=True) as storage,
+        progress("Replaying calls", sum(len(conversation.turns()) for conversation in conversations)) as advance,
+    ):
+
+        def watch(request: Request) -> None:
+            if demo:
+                evidence.see(request)
+            advance()
+
+        report = summary(run(conversations, budget, Path(storage), watch), budget)
+    if demo:
+        report["demo"] = demo_summary(evidence)
+    if as_json:
+        typer.echo(json.dumps(report, indent=2))
+    else:
+        show(console(), file.name if file else "A scripted incident investigation", report)
