@@ -1,19 +1,39 @@
 """Context engineering for LangGraph: every request fits its budget, the cache keeps hitting, and nothing is lost."""
 
-from langgraph_ctx.engineer import ContextEngineer
-from langgraph_ctx.settings import Budget, Compaction
-from langgraph_ctx.state import ContextState
-from langgraph_ctx.window.problems import BudgetError, ContextError, ContextWarning
-from langgraph_ctx.window.record import Record, Request
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "Budget",
-    "BudgetError",
-    "Compaction",
-    "ContextEngineer",
-    "ContextError",
-    "ContextState",
-    "ContextWarning",
-    "Record",
-    "Request",
-]
+if TYPE_CHECKING:
+    from langgraph_ctx.engineer import ContextEngineer as ContextEngineer
+    from langgraph_ctx.settings import Budget as Budget
+    from langgraph_ctx.settings import Compaction as Compaction
+    from langgraph_ctx.state import ContextState as ContextState
+    from langgraph_ctx.window.problems import BudgetError as BudgetError
+    from langgraph_ctx.window.problems import ContextError as ContextError
+    from langgraph_ctx.window.problems import ContextWarning as ContextWarning
+    from langgraph_ctx.window.record import Record as Record
+    from langgraph_ctx.window.record import Request as Request
+
+# Loaded on first use, so that the command line answers --help without importing LangGraph.
+_HOMES = {
+    "Budget": "settings",
+    "BudgetError": "window.problems",
+    "Compaction": "settings",
+    "ContextEngineer": "engineer",
+    "ContextError": "window.problems",
+    "ContextState": "state",
+    "ContextWarning": "window.problems",
+    "Record": "window.record",
+    "Request": "window.record",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(_HOMES)

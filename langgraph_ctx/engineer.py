@@ -121,7 +121,7 @@ class ContextEngineer:
     def node(
         self, *, tools: Sequence[Any] = (), system: str | BaseMessage | None = None, name: str = "context"
     ) -> Runnable[Any, Any]:
-        """The pipeline as one node, to go before an LLM node that calls `request`. Give each LLM node its own `name`."""
+        """The pipeline as one node, to go before an LLM node that calls `request`. Give each its own `name`."""
         return self._wire(name, system, tools).node()
 
     def nodes(

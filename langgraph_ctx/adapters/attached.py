@@ -32,7 +32,7 @@ current: ContextVar["Visit | None"] = ContextVar("langgraph_ctx_visit", default=
 @functools.cache
 def _watch_models() -> None:
     """Makes the current visit a callback of every model call under it, however the node makes that call."""
-    register_configure_hook(current, inheritable=True)  # type: ignore[arg-type]
+    register_configure_hook(current, inheritable=True)
 
 
 @dataclass

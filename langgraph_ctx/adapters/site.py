@@ -27,7 +27,7 @@ def locate(services: Services, config: RunnableConfig, name: str | None = None, 
     if store is not None and services.store is None:
         services.graph_store = store
     detached = internals.is_sent(config)
-    # A subgraph's removals do not reach its parent while its overwrites do, so only a root graph's channel is rewritten.
+    # A subgraph's removals do not reach its parent while its overwrites do, so only a root graph is rewritten.
     rewrite = may_rewrite and not (parents or detached or services.compaction.keep_channel)
     if rewrite and (obstacle := _obstacle(services, config, thread, store)):
         rewrite = False

@@ -53,12 +53,14 @@ def write_digest(material: Material, limit: int) -> str:
 
     if material.notes:
         add("notes", material.notes_limit, lambda room: show_notes(material.notes, room, count))
+    if material.unreachable:
+        before = defuse(material.unreachable.split("\n", 2)[-1])
+        add("earlier", left * 2 // 3, lambda room: excerpt(before, room, count, ""))
     has_steps = material.body or any(action.tool for action in outline.actions.values())
     share = max(int(left * (USER_SHARE if has_steps else 0.7)), rules_size(outline, count) + 60)
     add("user", share, lambda room: _user_words(material, room))
-    for name, text in (("summary", material.summary), ("earlier", material.unreachable)):
-        if text:
-            add(name, left * 2 // 3, lambda room, text=text: excerpt(defuse(text), room, count, ""))  # type: ignore[misc]
+    if material.summary:
+        add("summary", left * 2 // 3, lambda room: excerpt(defuse(material.summary), room, count, ""))
     shown = "\n".join([material.shown, *parts.values()])
     add("steps", left, material.body or StepLog(outline, count, material.handle, shown).write)
     order = ("earlier", "user", "notes", "steps", "summary")

@@ -29,7 +29,8 @@ _ORDER = re.compile(
 )
 _STANDING = re.compile(
     r"\b(?:from now on|going forward|under no circumstances|at all times|whatever (?:you do|happens)|no matter what"
-    r"|must(?! (?:be|have|feel) (?:so|been|really|great|tough|hard))|mustn['’]t|(?:should|may|shall) (?:never|not|always|only)"
+    r"|must(?! (?:be|have|feel) (?:so|been|really|great|tough|hard))|mustn['’]t"
+    r"|(?:should|may|shall) (?:never|not|always|only)"
     r"|shouldn['’]t|not allowed|forbidden|off[- ]limits|(?:i|we) (?:prefer|require|insist|can['’]?t have|only want)"
     r"|(?:i|we) (?:do not|don['’]?t|never) want|allergic|(?:no|not) more than|at most|(?:my|our) budget|deadline"
     r"|(?:rule|constraint|requirement|important|note|policy)s?:"
@@ -69,6 +70,7 @@ class Outline:
     earlier: Counter[str] = field(default_factory=Counter)  # tools of the actions that no longer fit above
     working_set: WorkingSet = field(default_factory=WorkingSet)
     _waiting: dict[str, list[int]] = field(default_factory=dict)
+    _uses: Counter[str] = field(default_factory=Counter)
     _number: int = 0
 
     def fold(self, entry: Entry, message: BaseMessage, mine: bool = True) -> None:
@@ -112,7 +114,8 @@ class Outline:
             if action.tool.startswith(OUR_PREFIX):  # recalled text is never taken for something new
                 action.outcome = "failed" if action.failed else "ok"
             elif mine:
-                self.working_set.saw(number, text, action.failed)
+                self.working_set.saw(number, text, action.failed, self._uses[action.tool])
+            self._uses[action.tool] += 1
 
     def _add(self, action: Action) -> int:
         self._number += 1
@@ -153,5 +156,10 @@ def _call_summary(arguments: dict[str, Any]) -> str:
     texts = {name: value if isinstance(value, str) else to_json(value) for name, value in arguments.items()}
     if len(texts) == 1:
         first, _, more = next(iter(texts.values())).strip().partition("\n")
-        return printable(one_line(first, 120) + "…" * bool(more))
-    return printable(one_line(", ".join(f"{name}={one_line(text, 60)}" for name, text in texts.items()), 140))
+        return printable(one_line(first + " …" * bool(more), 90))
+    # A short word or an id speaks for itself; a number or a flag needs its name.
+    shown = (
+        one_line(text, 50) if isinstance(arguments[name], str) else f"{name}={one_line(text, 30)}"
+        for name, text in texts.items()
+    )
+    return printable(one_line(", ".join(shown), 120))

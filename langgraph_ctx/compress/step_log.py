@@ -12,9 +12,11 @@ from langgraph_ctx.window.words import names
 
 Handle = Callable[[Entry], str]
 
-RECENT_SHARE = 0.15  # for the newest steps, whether or not anything is kept from them
+
+RECENT_SHARE = 0.1  # for the newest steps, whether or not anything is kept from them
 MERGED_LINE = 12  # tokens that a line for merged steps takes
 MAX_MISSES = 60
+MAX_CANDIDATES = 2_000
 
 
 class StepLog:
@@ -51,15 +53,25 @@ class StepLog:
 
     def _choose_facts(self) -> None:
         actions, misses = self._outline.actions, 0
+        keys: set[tuple[int, str]] = set()
         now = max(actions, default=0)
         facts = [fact for fact in self._outline.working_set.facts.values() if fact.action in actions]
-        for fact in sorted(facts, key=lambda fact: -fact.worth(now) / (len(fact.text) + 12) ** 0.5):
+        ranked = sorted(facts, key=lambda fact: -fact.priority(now))[:MAX_CANDIDATES]
+        # A step's own line costs as much as several facts, so a lone fact must be worth more than one of many.
+        company = Counter(fact.action for fact in ranked[: self._left // 8])
+        ranked.sort(
+            key=lambda f: -f.priority(now) / (1 if f.action in self._lines else 1 + 1 / (1 + company[f.action]))
+        )
+        for fact in ranked:
             if fact.text in self._covered or (fact.is_line and fact.text in self._shown):
                 continue
             line = self._lines.get(fact.action) or self._line(fact.action)
             inline = fact.text in line
             text = "" if inline else _clause(fact) or fact.text
-            if self._take([fact.action], self._count(text) + 1 + fact.is_line if text else 0):
+            key = (fact.action, "" if fact.used else fact.label)
+            cost = self._count(f" {text}") + 2 * fact.is_line + (0 if key in keys else self._count(key[1]) + 1)
+            if self._take([fact.action], cost if text else 0):
+                keys.add(key)
                 self._covered.update(names(text))
                 self._facts += [] if inline else [fact]
             elif (misses := misses + 1) > MAX_MISSES:
@@ -80,7 +92,7 @@ class StepLog:
                     if name not in self._outline.actions[later.action].summary and later not in clauses:
                         clauses.append(later)
         clauses = [fact for fact in clauses if fact not in self._facts]
-        cost = extra + sum(self._count(text) + 3 for text in (*lines.values(), *map(_clause, clauses)))
+        cost = extra + sum(self._count(text) + 2 for text in (*lines.values(), *map(_clause, clauses)))
         if cost > self._left:
             return False
         self._left -= cost

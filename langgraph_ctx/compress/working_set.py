@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,15 @@ MAX_PER_MESSAGE = 400
 
 # What the agent put into a call, it is likelier to need again than what it talked about, or merely saw.
 USED, MENTIONED, SEEN = 4.0, 2.0, 1.0
-FADE = 12  # steps after which a fact weighs half
+# Steps after which a fact weighs half. A line is copied soon or never; an id may be needed at the very end.
+LINE_FADE, NAME_FADE = 6, 30
+LINE_WORTH = 3.0
 CARRY = 0.6  # how much of its weight a fact keeps when it comes up again
 
 _NUMBERING = re.compile(r"^\s*(?:[\w./-]+[:-]\d+[:-]|\d+(?:\t|[:→|-]))")
+_ID = re.compile(r"[A-Za-z][_-]?\d{2}|\d[A-Z]|[A-Z]\d|^\d{4}-\d\d-\d\d$|\w/\w.*\.\w")
+_NUMERIC = re.compile(r"[\d.:]*[.:][\d.:]*|\d+-\d+|\d{4}-\d\d-\d\dT.*")
+_FENCED = re.compile(r"```[^\n]*\n(.*?)(?:```|$)", re.DOTALL)
 _CLAUSES = re.compile(r"&&|\|\||[;\n]")
 
 
@@ -34,7 +40,16 @@ class Fact:
     used: bool = False
 
     def worth(self, now: int) -> float:
-        return self.weight * FADE / (FADE + now - self.last)
+        fade = LINE_FADE if self.is_line else NAME_FADE
+        return self.weight * fade / (fade + now - self.last)
+
+    def priority(self, now: int) -> float:
+        """Worth for its size. An id, with letters and digits, is harder to do without than a word or a time of day."""
+        if self.is_line:
+            kind = LINE_WORTH
+        else:
+            kind = 2.0 if _ID.search(self.text) else 0.2 if _NUMERIC.fullmatch(self.text) else 1.0
+        return float(kind * self.worth(now) / (len(self.text) + 24) ** 0.5)
 
 
 class WorkingSet:
@@ -56,29 +71,29 @@ class WorkingSet:
     def mentioned(self, action: int, text: str) -> None:
         """The agent's own prose raises what is known, and stands as the source only of what is not."""
         text = _ends(text)
-        for found, is_line in (
-            *((name, False) for name in names(text)),
-            *((x.strip(), True) for x in text.split("\n")),
-        ):
+        code = [line for block in _FENCED.findall(text) for line in _lines(block)]
+        for found, is_line in (*((name, False) for name in names(text)), *((line, True) for line in code)):
             if fact := self.facts.get(found):
                 fact.weight, fact.last = CARRY * fact.worth(action) + MENTIONED, action
-            elif not is_line:
-                self._note(found, False, action, SEEN)
+            else:
+                self._note(found, is_line, action, MENTIONED if is_line else SEEN)
 
-    def saw(self, action: int, text: str, failed: bool) -> None:
+    def saw(self, action: int, text: str, failed: bool, earlier: int) -> None:
+        """`earlier` counts the calls of the same tool so far: its first record is worth more than its tenth."""
+        weight = SEEN * (1 + 2 / (1 + earlier))
         if (fields := _json_fields(text)) is None:
             self._read(action, _ends(text), SEEN / 2 if failed else SEEN, lines=True)
             return
+        rows: Counter[str] = Counter()
         for key, value in fields:
             for name in names(value):
-                self._note(name, False, action, SEEN, label=key)
+                rows[key] += 1  # far down a long list, a value is unlikely to be the one
+                self._note(name, False, action, weight / (1 + rows[key] / 10), label=key)
 
     def _read(self, action: int, text: str, weight: float, lines: bool) -> None:
         if lines:
-            for raw in text.split("\n")[:MAX_PER_MESSAGE]:
-                line = _NUMBERING.sub("", raw, count=1).strip()
-                if 20 <= len(line) <= 200:
-                    self._note(line, True, action, weight)
+            for line in _lines(text):
+                self._note(line, True, action, weight)
         for name in names(text)[:MAX_PER_MESSAGE]:
             self._note(name, False, action, weight)
 
@@ -96,6 +111,11 @@ class WorkingSet:
         # A name stays with the last call that acted on it, so that a file made and later deleted reads as deleted.
         if used or (not fact.used and fact.action != action):
             fact.action, fact.place, fact.label, fact.used = action, self._place, label, used
+
+
+def _lines(text: str) -> list[str]:
+    lines = (_NUMBERING.sub("", raw, count=1).strip() for raw in text.split("\n", MAX_PER_MESSAGE)[:MAX_PER_MESSAGE])
+    return [line for line in lines if 24 <= len(line) <= 240]
 
 
 def _ends(text: str) -> str:

@@ -47,7 +47,7 @@ def search_thread(history: History, cache: ThreadCache, query: str, similarity: 
         matches = {row: match for row, match in passages.search(query).items() if row in rows}
     turns = sorted((row for row, passage in rows.items() if passage.prose), key=lambda row: entries[rows[row].key].seq)
     # The request itself is the best match of all, and says nothing new.
-    asked = {row for row in turns[-3:] if rows[row].text in query}
+    asked = {row for row in turns if rows[row].speaker == "user" and rows[row].text in query}
     turns = [row for row in turns if row not in asked]
     best = max((match.score for row, match in matches.items() if row not in asked), default=1.0)
     scores = {row: match.score / best for row, match in matches.items() if row not in asked}

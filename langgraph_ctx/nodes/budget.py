@@ -10,6 +10,7 @@ from langgraph_ctx.window.sections import Demand, allocate
 LEAST_ROOM = 24  # tokens: a user message that says anything at all
 LEAST_DIGEST = 0.1  # of the room, even beside a large recall
 LARGEST_DIGEST = 12_000  # tokens: beyond this a digest is no longer read with care
+DIGEST_FRAME = 250  # tokens on top of its share, for what every digest has: in a small window that is most of it
 HEADROOM = 0.05  # of the room: left free by a boundary, whatever is recalled
 
 
@@ -41,9 +42,9 @@ def _shares_after(call: Call, sizes: dict[str, int], recall: int) -> dict[str, i
     first = next((part for part in call.parts if part.item and part.message.type == "human"), None)
     task = first.tokens if first and first.section == "history" and (call.task or not call.has_outside) else 0
     notes = call.count(show_notes(call.inputs.notes, notes_limit(call), call.count)) + 12 if call.inputs.notes else 0
-    digest = min(int(room * settings.digest), LARGEST_DIGEST)
-    recent = max(int(room * settings.recent) - sizes["newest"], 0)
-    least = min(int(room * LEAST_DIGEST), digest)
+    digest = digest_limit(call)
+    recent = max(int(history_room(call) * settings.recent) - sizes["newest"], 0)
+    least = least_digest(call)
     demands = {
         "rules": Demand(sizes["rules"], sizes["rules"]),
         "newest": Demand(min(sizes["newest"], room // 3), sizes["newest"]),
@@ -57,6 +58,20 @@ def _shares_after(call: Call, sizes: dict[str, int], recall: int) -> dict[str, i
         for name, demand in demands.items()
     }
     return allocate(room - int(room * HEADROOM), demands)
+
+
+def history_room(call: Call) -> int:
+    return call.cap("history", call.room)
+
+
+def digest_limit(call: Call) -> int:
+    room = history_room(call)
+    share = int(room * call.services.compaction.digest)
+    return min(share + min(DIGEST_FRAME, share * 2 // 5, room // 7), LARGEST_DIGEST)
+
+
+def least_digest(call: Call) -> int:
+    return min(int(history_room(call) * LEAST_DIGEST), digest_limit(call))
 
 
 def too_large(call: Call) -> BudgetError:

@@ -2,9 +2,9 @@
 
 from langgraph_ctx.compress.digest import Material, rules_size, write_digest
 from langgraph_ctx.compress.outline import Outline
-from langgraph_ctx.nodes.budget import LARGEST_DIGEST, LEAST_DIGEST, too_large
+from langgraph_ctx.nodes.budget import digest_limit, history_room, least_digest, too_large
 from langgraph_ctx.nodes.call import Call
-from langgraph_ctx.nodes.order import announce_notes, current_digest, lay_out
+from langgraph_ctx.nodes.order import announce_notes, lay_out
 from langgraph_ctx.nodes.release import release
 from langgraph_ctx.nodes.select import fit, start_window
 from langgraph_ctx.window.messages import printable, readable, text_of
@@ -24,7 +24,7 @@ def compact(call: Call) -> None:
 
 
 def _boundary(call: Call) -> None:
-    ledger, previous = call.ledger, current_digest(call)
+    ledger, previous = call.ledger, call.changes.digest
     task = None if TASK in call.inputs.notes else call.task
     if not call.has_outside and TASK not in call.inputs.notes:
         task = next((step for step in call.steps if step.role == "user"), None)
@@ -36,30 +36,30 @@ def _boundary(call: Call) -> None:
     lay_out(call)
 
     room = call.room - call.shares["rules"]
-    floor = call.shares["notes"] + max(int(room * LEAST_DIGEST), 14) * (len(steps) > 1 or call.has_outside)
+    floor = call.shares["notes"] + max(least_digest(call), 14) * (len(steps) > 1 or call.has_outside)
+    pinned = task
     task, newest = _make_essentials_fit(call, task, steps[-1] if steps else None, room - floor)
     essentials = _size(call, task) + _size(call, newest)
     share = sum(call.shares[name] for name in ("history", "newest", "notes"))
     spare = max(share - essentials, min(floor, room - essentials))
 
     kept = [newest] if newest else []
-    recent = min(int(room * call.services.compaction.recent) - _size(call, newest), (spare - floor) // 2)
+    recent = min(int(history_room(call) * call.services.compaction.recent) - _size(call, newest), (spare - floor) // 2)
     for step in reversed(steps[:-1]) if newest else ():
         if (recent := recent - (tokens := _size(call, step))) < 0:
             break
         kept.append(step)
         spare -= tokens
-    for step in (call.task, *call.steps):
-        if step and step is not task and not any(step is other for other in kept):
-            _evict(call, step)
+    for step in (*steps[: len(steps) - len(kept)], *([pinned] if pinned and not task else ())):
+        _evict(call, step)
 
     ledger.task = task.lead.entry.ident if task and call.has_outside else ""
     ledger.digest, ledger.digest_notes = "", {}
     if call.has_outside or call.changes.digest:
-        most = min(int(room * call.services.compaction.digest), LARGEST_DIGEST) + call.shares["notes"]
+        most = digest_limit(call) + call.shares["notes"]
         staying = [item for step in (task, *kept) if step for item in step.items]
         shown = "\n".join(readable(p.message) for p in call.parts if any(p.item is item for item in staying))
-        old = text_of(previous) if previous and call.unreachable and ledger.sealed else ""
+        old = text_of(previous.message) if previous and call.unreachable and ledger.sealed else ""
         ledger.digest = _digest(call, min(spare, max(most, floor)), room - essentials, shown, old) or EMPTY_DIGEST
         ledger.digest_notes = note_hashes(call.inputs.notes)
     call.window.notes = dict(ledger.digest_notes)
@@ -113,7 +113,7 @@ def _digest(call: Call, limit: int, most: int, shown: str, old: str) -> str:
     """`most` is all that there is room for: the user's standing rules may take from the recall's share."""
     with call.cache.lock:
         outline = _outline(call)
-        limit = min(max(limit, min(rules_size(outline, call.count) + 50, call.room // 6)), most)
+        limit = min(max(limit, min(rules_size(outline, call.count) + 50, history_room(call) // 6)), most)
         material = Material(
             outline=outline,
             count=call.count,

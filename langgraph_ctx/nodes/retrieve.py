@@ -23,6 +23,8 @@ def retrieve(call: Call) -> None:
     if not call.hits or limit <= FRAME:
         return
     hits = _unseen(call, call.hits)
+    if max((hit.relevance for hit in hits), default=0) < RELEVANT_TO_QUESTION:
+        return  # the boundary kept what mattered
     text, chosen = recall_block(hits, limit - PER_MESSAGE, call.count, call.handle, call.window.can_recall)
     if chosen:
         inject(call, "retrieved", text, [hit.entry.key if hit.entry else hit.id for hit in chosen])
@@ -58,7 +60,7 @@ def _from_thread(call: Call, query: str, question: bool) -> tuple[list[Hit], int
     if query and (hidden or call.boundary):
         with call.guard():
             hits = search_thread(call.history, call.cache, query)
-    hits = [hit for hit in hits if hit.score >= WEAKEST]
+    hits = [hit for hit in hits if hit.score >= WEAKEST and (question or hit.prose)]
     candidates = hits if call.boundary else _unseen(call, hits)
     if max((hit.relevance for hit in candidates), default=0) < (
         RELEVANT_TO_QUESTION if question else RELEVANT_TO_STATEMENT

@@ -95,9 +95,11 @@ def _admit(call: Call) -> None:
     first = next((step for step in steps if step.role == "user"), None) if not call.has_outside else None
     room = call.room
     for step in steps if room > 0 else ():
-        limit = call.cap("newest", int(room * (LARGEST_TASK if step is first else LARGEST)))
+        most = int(room * (LARGEST_TASK if step is first else LARGEST))
         for items in ([step.lead], list(step.results.values())):
             if any(item.entry.ident in new for item in items):
+                lead = 0 if items[0] is step.lead else size(call, step.lead)
+                limit = call.cap("newest", most + lead) - lead
                 # Attachments are kept while they fit at all, which the budget decides.
                 attached = sum(media_size(item.message) for item in items)
                 fit(call, step, items, limit + attached, "it arrived too large for the window", floor=room // 4)

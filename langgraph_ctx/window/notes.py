@@ -81,7 +81,8 @@ def _fitted(key: str, note: Any, entry: str, limit: int, count: Count) -> str:
     if not isinstance(note, list) or count(entry) <= limit:
         return clip(entry, limit, count)
     order = sorted(range(len(note)), key=lambda at: (not note[at].startswith(TODO), note[at].startswith(DONE), -at))
-    kept, left = [], limit - count(key) - 10
+    kept: list[int] = []
+    left = limit - count(key) - 10
     for at in order:
         if (left := left - count(note[at]) - 3) < 0 and kept:
             break

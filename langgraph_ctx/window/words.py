@@ -13,12 +13,12 @@ _ASKING = re.compile(
 )
 
 _COMMON = """
-a about after again all also am an and any are as at be because been before being both but by can could d did do does
-doing don done each for from further had has have having he her here hers him his how i if in into is it its just ll m me
-more most my no nor not now of off on once only or other our ours out over own re s same she should so some such t than
-that the their theirs them then there these they this those through to too under until up us ve very was we were what
-when where which while who whom why will with would you your yours
-ahead continue fine go good great hello hey hi let next ok okay please proceed right sounds sure thank thanks yeah yep yes
+a about after again all also am an and any are as at be because been before being both but by can could d did do
+does doing don done each for from further had has have having he her here hers him his how i if in into is it its
+just ll m me more most my no nor not now of off on once only or other our ours out over own re s same she should so
+some such t than that the their theirs them then there these they this those through to too under until up us ve
+very was we were what when where which while who whom why will with would you your yours ahead continue fine go good
+great hello hey hi let next ok okay please proceed right sounds sure thank thanks yeah yep yes
 """
 COMMON = frozenset(_COMMON.split())
 

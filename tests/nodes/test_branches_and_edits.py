@@ -1,0 +1,182 @@
+import shutil
+import time
+from datetime import timedelta
+
+import pytest
+from langchain_core.messages import HumanMessage, RemoveMessage
+from langchain_core.tools import tool
+from langgraph.store.memory import InMemoryStore
+
+from langgraph_ctx import Compaction, ContextError, ContextWarning
+from langgraph_ctx.testing import tool_call
+from tests.support import App, filler, stored_bytes
+
+SECRET = "My vault passphrase is marmalade-4471."
+ASK = "What is my vault passphrase?"
+
+
+def chat(app, turns=12, **options):
+    for turn in range(turns):
+        app.say(filler(turn), **options)
+
+
+def with_secret(storage, **settings):
+    app = App(storage, **settings)
+    app.say("Help me with my accounts.")
+    app.say([HumanMessage(SECRET, id="secret")])
+    return app
+
+
+def test_a_fork_sees_only_its_own_past(tmp_path):
+    app = App(tmp_path)
+    app.say("Help me with my accounts.")
+    chat(app)
+    fork = app.graph.get_state(app.config()).config
+    app.say(SECRET)
+    chat(app)
+    app.say(ASK)
+    assert "marmalade" in app.seen
+    original = app.graph.get_state(app.config()).config
+    app.graph.invoke({"messages": [HumanMessage("Let us start over on this.")]}, fork)
+    chat(app)
+    app.say(ASK)
+    assert "marmalade" not in app.seen and SECRET not in [m.content for m in app.transcript()]
+    assert SECRET in [m.content for m in app.engineer.transcript(app.graph, original)]
+
+
+def test_editing_a_message_on_a_fork_leaves_the_other_branch_whole(tmp_path):
+    app = with_secret(tmp_path)
+    fork = app.graph.get_state(app.config()).config
+    chat(app)
+    original = app.graph.get_state(app.config()).config
+    app.graph.invoke({"messages": [HumanMessage("Changed my mind.", id="secret"), HumanMessage("Go on.")]}, fork)
+    assert app.transcript()[2].content == "Changed my mind."
+    assert app.engineer.transcript(app.graph, original)[2].content == SECRET
+
+
+@pytest.mark.parametrize("keep_channel", [False, True])
+@pytest.mark.parametrize("evicted", [False, True])
+def test_an_edited_message_is_gone_from_requests_and_from_the_disk(tmp_path, evicted, keep_channel):
+    app = with_secret(tmp_path, compaction=Compaction(keep_channel=keep_channel))
+    chat(app, 12 * evicted)
+    app.say(ASK)
+    before = len(app.requests)
+    app.graph.update_state(app.config(), {"messages": [HumanMessage("My vault passphrase is ***.", id="secret")]})
+    assert app.transcript()[2].content == "My vault passphrase is ***."
+    chat(app)
+    app.say(ASK)
+    app.check()
+    assert "is ***." in app.seen and not any("marmalade" in str(r.messages) for r in app.requests[before:])
+    assert [m.id for m in app.transcript()].count("secret") == 1 and b"marmalade" not in stored_bytes(tmp_path)
+
+
+def test_a_removed_message_is_gone(tmp_path):
+    app = with_secret(tmp_path)
+    app.graph.update_state(app.config(), {"messages": [RemoveMessage(id="secret")]})
+    chat(app)
+    app.say(ASK)
+    assert "marmalade" not in app.seen + str(app.transcript()) and b"marmalade" not in stored_bytes(tmp_path)
+
+
+def test_a_scrub_of_the_digest_reaches_the_messages_behind_it(tmp_path):
+    app = App(tmp_path)
+    app.say("Help me with my accounts.")
+    app.say("Always use the vault passphrase marmalade-4471.")
+    chat(app)
+    scrubbed = [m.model_copy(update={"content": m.content.replace("marmalade-4471", "***")}) for m in app.channel()]
+    assert scrubbed != app.channel()
+    app.graph.update_state(app.config(), {"messages": scrubbed})
+    app.say(ASK)
+    chat(app)
+    assert "marmalade" not in str(app.requests[-13:]) + str(app.transcript())
+    assert len(app.transcript()) == 2 * 27 and b"marmalade" not in stored_bytes(tmp_path)
+
+
+def test_clearing_the_channel_starts_afresh(tmp_path):
+    app = with_secret(tmp_path)
+    chat(app)
+    app.graph.update_state(app.config(), {"messages": [RemoveMessage(id=m.id) for m in app.channel()]})
+    app.say(ASK)
+    assert [m.content for m in app.requests[-1].messages[1:]] == [ASK] and len(app.transcript()) == 2
+
+
+def test_a_ui_that_sends_the_whole_transcript_again_doubles_nothing(tmp_path):
+    app = with_secret(tmp_path)
+    chat(app)
+    before = app.transcript()
+    app.say([*before, HumanMessage("One more thing to add.")])
+    app.check()
+    assert app.transcript()[:-2] == before and len(app.channel()) < 14
+
+
+class Flaky(InMemoryStore):
+    down = False
+
+    def batch(self, ops):
+        if self.down:
+            raise ConnectionError("the database is down")
+        return super().batch(ops)
+
+
+def test_while_the_archive_is_down_nothing_leaves_the_channel(tmp_path):
+    store = Flaky()
+    app = App(store)
+    app.say("Help me with my accounts.")
+    app.say("Never close the savings account.")
+    chat(app)
+    store.down, before = True, app.channel()
+    with pytest.warns(ContextWarning, match="the database is down"):
+        chat(app)
+    assert app.channel()[: len(before)] == before and len(app.channel()) == len(before) + 24
+    assert "Never close the savings account." in app.seen
+    store.down = False
+    chat(app, 2)
+    app.check()
+    assert len(app.transcript()) == 2 * 28 and len(app.channel()) < 14
+
+
+def test_a_deleted_archive_is_named_and_the_run_goes_on(tmp_path):
+    app = with_secret(tmp_path / "ctx")
+    chat(app)
+    shutil.rmtree(tmp_path / "ctx")
+    before = len(app.channel())
+    with pytest.warns(ContextWarning, match="MissingSegment"):
+        chat(app)
+    app.check()
+    assert len(app.channel()) == before + 24
+    with pytest.raises(ContextError, match="same `storage`"):
+        app.transcript()
+
+
+def test_redact_runs_before_anything_is_stored(tmp_path):
+    @tool
+    def echo(id: str) -> str:
+        """Echo."""
+        return id * 500
+
+    replies = ["Hi.", tool_call("echo", id="marmalade ")]
+    app = with_secret(tmp_path, replies=replies, tools=[echo], redact=lambda text: text.replace("marmalade", "***"))
+    chat(app)
+    app.say(ASK)
+    assert b"marmalade" not in stored_bytes(tmp_path) and b"***-4471" in stored_bytes(tmp_path)
+
+
+def test_forget_deletes_one_users_threads_for_good(tmp_path):
+    app = App(tmp_path)
+    for thread, user, words in [("a", "ada", SECRET), ("b", "ada", SECRET), ("c", "bo", "I keep bees.")]:
+        app.say("Help me with my accounts.", thread, user)
+        app.say(words, thread, user)
+        chat(app, thread=thread, user=user)
+    app.engineer.forget(user="ada")
+    assert b"marmalade" not in stored_bytes(tmp_path) and app.records("a") == []
+    assert app.transcript("c")[2].content == "I keep bees."
+    app.say(ASK, "a", "ada")
+    assert "marmalade" not in app.seen
+
+
+def test_the_time_to_live_deletes_idle_threads(tmp_path, monkeypatch):
+    app = with_secret(tmp_path, ttl=timedelta(days=1))
+    later = time.time() + 2 * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    app.say("A new conversation.", thread="other")
+    assert b"marmalade" not in stored_bytes(tmp_path) and len(app.records("other")) == 1

@@ -1,0 +1,161 @@
+"""A small app built each of the ways in, and independent checks of what its model was sent."""
+
+import asyncio
+import json
+import os
+from itertools import pairwise
+
+import pytest
+import tiktoken
+from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+from langgraph_ctx import ContextEngineer, ContextState
+from langgraph_ctx.testing import ScriptedModel, tool_call
+
+WAYS = ["middleware", "attach", "node", "nodes"]
+SYSTEM = "You are a careful operator."
+
+
+def needs(found, what):
+    """A test that needs a server or a model skips without it, except in CI."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def filler(seed, lines=12):
+    return "\n".join(f"row {seed}.{n} of the ledger holds item_{seed}_{n} in good order" for n in range(lines))
+
+
+@tool
+def look(what: str) -> str:
+    """Look something up."""
+    return filler(what)
+
+
+def steps(count, start=0):
+    return [tool_call("look", what=str(n)) for n in range(start, start + count)]
+
+
+def build(way, engineer, model, tools, system=SYSTEM, **options):
+    if way == "middleware":
+        return create_agent(model, tools, system_prompt=system, middleware=[engineer.middleware()], **options)
+    if way == "attach":
+        bound = engineer.bind(model, tools)
+        lead = [SystemMessage(system)] if system else []
+        builder = StateGraph(MessagesState)
+        builder.add_node("agent", lambda state: {"messages": [bound.invoke([*lead, *state["messages"]])]})
+        builder.add_node("tools", ToolNode(tools))
+        builder.add_edge(START, "agent").add_conditional_edges("agent", tools_condition).add_edge("tools", "agent")
+        return engineer.attach(builder, "agent").compile(**options)
+
+    def agent(state: ContextState):
+        request = engineer.request(state)
+        return {"messages": [model.bind_tools(request.tools).invoke(request.messages)]}
+
+    context = [("context", engineer.node(tools=tools, system=system))]
+    context = context if way == "node" else engineer.nodes(tools=tools, system=system)
+    builder = StateGraph(ContextState).add_sequence([*context, ("agent", agent)])
+    builder.add_node("tools", ToolNode([*tools, *engineer.tools]))
+    builder.add_edge(START, context[0][0]).add_conditional_edges("agent", tools_condition)
+    return builder.add_edge("tools", context[0][0]).compile(**options)
+
+
+class App:
+    def __init__(self, storage, replies=(), way="middleware", tools=(look,), system=SYSTEM, saver=None, **settings):
+        self.engineer = ContextEngineer(**{"max_tokens": 1500, "storage": storage, **settings})
+        self.model = ScriptedModel(replies if callable(replies) else list(replies), default="Noted.")
+        self.saver = InMemorySaver() if saver is None else saver
+        self.graph = build(way, self.engineer, self.model, list(tools), system, checkpointer=self.saver or None)
+
+    def config(self, thread="t", user=None):
+        return {"configurable": {"thread_id": thread, "user_id": user}, "recursion_limit": 10_000}
+
+    def say(self, message, thread="t", user=None, mode="sync"):
+        payload = {"messages": message if isinstance(message, list) else [HumanMessage(message)]}
+        if mode == "async":
+            return asyncio.run(self.graph.ainvoke(payload, self.config(thread, user)))
+        return self.graph.invoke(payload, self.config(thread, user))
+
+    @property
+    def requests(self):
+        return list(self.model.requests)
+
+    @property
+    def seen(self):
+        return text(self.requests[-1])
+
+    def channel(self, thread="t"):
+        return self.graph.get_state(self.config(thread)).values["messages"]
+
+    def transcript(self, thread="t"):
+        return self.engineer.transcript(self.graph, self.config(thread))
+
+    def records(self, thread="t"):
+        return self.engineer.records(thread)
+
+    def check(self):
+        for request in self.requests:
+            assert size(request) <= self.engineer.max_tokens
+            assert_valid(request)
+
+
+def tokens(value):
+    encode = tiktoken.get_encoding("o200k_base").encode_ordinary
+    return sum(len(encode(value[at : at + 50_000])) for at in range(0, len(value), 50_000))
+
+
+def wire(message):
+    made = getattr(message, "tool_calls", [])
+    return str(message.text) + "".join(c["name"] + json.dumps(c["args"], ensure_ascii=False) for c in made)
+
+
+def size(request):
+    schemas = (json.dumps(schema, separators=(",", ":"), ensure_ascii=False) for schema in request.tools)
+    return sum(tokens(wire(message)) + 4 for message in request.messages) + sum(map(tokens, schemas))
+
+
+def text(request):
+    return "\n".join(map(wire, request.messages))
+
+
+def names(request):
+    return [schema["function"]["name"] for schema in request.tools]
+
+
+def assert_valid(request):
+    kinds = [message.type for message in request.messages]
+    body = kinds[kinds.count("system") :]
+    assert body[0] == "human" and "system" not in body
+    waiting, ids = [], []
+    for message in request.messages:
+        if message.type == "tool":
+            waiting.remove(message.tool_call_id)
+        else:
+            assert not waiting and not getattr(message, "invalid_tool_calls", None)
+            waiting = [call["id"] for call in getattr(message, "tool_calls", [])]
+            ids += waiting
+    assert not waiting and len(ids) == len(set(ids))
+
+
+def shape(request):
+    return [
+        (m.type, m.content, getattr(m, "tool_calls", None), getattr(m, "tool_call_id", None)) for m in request.messages
+    ]
+
+
+def extends(before, after):
+    return before.tools == after.tools and shape(after)[: len(before.messages)] == shape(before)
+
+
+def breaks(requests):
+    return [at for at, pair in enumerate(pairwise(requests), 1) if not extends(*pair)]
+
+
+def stored_bytes(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
