@@ -38,6 +38,7 @@ class ContextEngineer:
         budget: Caps and minimums by section.
         compaction: What a boundary keeps.
         tools: Which of our `ctx_*` tools the model gets: all, none, or those named.
+        fallback: A chat model with a larger window, or a (model, max_tokens) pair, for calls whose essentials cannot fit.
         redact: Runs on all text before it is stored.
         ttl: Threads unused for this long are deleted from the store.
         messages_key: The state key that holds the messages.
@@ -53,6 +54,7 @@ class ContextEngineer:
         budget: Budget | None = None,
         compaction: Compaction | None = None,
         tools: bool | Sequence[str] = True,
+        fallback: Any = None,
         redact: Callable[[str], str] | None = None,
         ttl: timedelta | None = None,
         messages_key: str = "messages",
@@ -64,12 +66,19 @@ class ContextEngineer:
         if ttl is not None and (not isinstance(ttl, timedelta) or ttl <= timedelta(0)):
             raise ContextError(f"ttl is {ttl!r}. Give a positive timedelta, such as timedelta(days=30).")
         limit = _limit(max_tokens, model, budget)
+        larger, larger_limit = fallback if isinstance(fallback, tuple) else (fallback, None)
+        larger = _chat_model(larger)
+        larger_limit = _limit(larger_limit, larger, budget) if larger else 0
+        if larger and larger_limit <= limit:
+            raise ContextError(f"The fallback takes {larger_limit:,} tokens, no more than {limit:,}. Give a larger one.")
         self._services = Services(
             max_tokens=limit,
             budget=budget,
             compaction=compaction or Compaction(),
             messages_key=messages_key,
-            counter=Counter(ceiling=2 * limit),
+            counter=Counter(ceiling=2 * max(limit, larger_limit)),
+            fallback=larger,
+            fallback_tokens=larger_limit,
             store=_store(storage),
             redact=redact,
             ttl=ttl,
@@ -196,11 +205,15 @@ def _limit(max_tokens: int | None, model: Any, budget: Budget) -> int:
         return max_tokens
     if model is None:
         raise ContextError("Give a budget: ContextEngineer(max_tokens=12_000), or model=... to use its window.")
-    if isinstance(model, str):
-        from langchain.chat_models import init_chat_model
+    return input_limit(_chat_model(model), budget.reply)
 
-        model = init_chat_model(model)
-    return input_limit(model, budget.reply)
+
+def _chat_model(model: Any) -> Any:
+    if not isinstance(model, str):
+        return model
+    from langchain.chat_models import init_chat_model
+
+    return init_chat_model(model)
 
 
 def _store(storage: str | os.PathLike[str] | BaseStore | None) -> BaseStore | None:

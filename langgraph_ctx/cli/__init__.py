@@ -1,5 +1,7 @@
 """The `langgraph-ctx` command. Each subcommand is a module, which imports LangChain only inside its function."""
 
+import importlib
+import pkgutil
 from collections.abc import Sequence
 
 import typer
@@ -9,6 +11,9 @@ from langgraph_ctx.cli.replay import replay
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(replay)
+for _found in pkgutil.iter_modules(__path__):
+    if _register := getattr(importlib.import_module(f"{__name__}.{_found.name}"), "register", None):
+        _register(app)
 
 
 def _show_version(wanted: bool) -> None:

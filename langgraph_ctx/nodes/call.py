@@ -54,6 +54,7 @@ class Inputs:
     fixed_tools: bool = False  # the node binds `tools` itself, so they are counted but not chosen
     binds_recall: bool = False  # the node was seen to bind `ctx_recall` itself
     overhead: int = 0  # tokens that the node adds unseen
+    upgraded: bool = False  # the call goes to the fallback model, with its budget
     scale: float = 0.0  # overrides the window's, after an overflow
     state: Any = None
     context: Any = None
@@ -89,7 +90,7 @@ class Call(Working):
         self.ledger = Ledger(**copied(inputs.saved.get("ledgers", {}).get(site.scope, {})))
         self.window = Window(**copied({} if site.detached else inputs.saved.get("windows", {}).get(site.node, {})))
         self.archive = Archive(site.store, site.thread, services.redact) if site.store and site.thread else None
-        self.max_tokens = services.max_tokens
+        self.max_tokens = services.fallback_tokens if inputs.upgraded else services.max_tokens
 
     def __repr__(self) -> str:
         """What a trace shows."""

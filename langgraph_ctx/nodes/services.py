@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any
 
 from langgraph.store.base import BaseStore
 
@@ -28,6 +29,8 @@ class Services:
     redact: Redact | None = None
     ttl: timedelta | None = None
     on_record: Callable[[Record], None] | None = None
+    fallback: Any = None  # a chat model with a larger window
+    fallback_tokens: int = 0
     graph_store: BaseStore | None = None  # the store of the last graph that ran, when none was named
     caches: ThreadCaches = field(default_factory=ThreadCaches)
     once: Once = field(default_factory=Once)
