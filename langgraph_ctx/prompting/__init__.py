@@ -1,0 +1,1 @@
+"""Prompt folders, dynamic rules and their lint."""

@@ -1,0 +1,118 @@
+"""Dynamic rules: instructions that hold only sometimes, and the tools that they withhold meanwhile."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from langgraph_ctx.prompting import conditions
+from langgraph_ctx.prompting.template import Template, parse
+from langgraph_ctx.prompting.values import find, scopes
+from langgraph_ctx.window.problems import ContextError, cause
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An instruction that is in force while `when` holds. It never changes the cached system prompt.
+
+    `when` is a mapping on state and runtime context, such as `{"role": {"not": "admin"}, "step": {"gte": 10}}`, or a
+    function of the two. Under pressure the lowest `priority` goes first. `withhold` has names or glob patterns of tools
+    that cannot be called meanwhile, nor while `when` cannot be decided because a key is absent.
+    """
+
+    name: str
+    text: str
+    when: Mapping[str, Any] | Callable[[Any, Any], bool] | None = field(default=None, hash=False)
+    priority: int = 0
+    withhold: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip() or not isinstance(self.text, str):
+            raise ContextError("A Rule needs a name and a text, both strings.")
+        for key in ("when", "priority", "withhold"):
+            try:
+                check_field(key, getattr(self, key))
+            except ContextError as error:
+                raise ContextError(f"Rule {self.name!r}: {error}") from None
+        names = self.withhold.replace(",", " ").split() if isinstance(self.withhold, str) else self.withhold
+        object.__setattr__(self, "withhold", tuple(names))
+
+
+@dataclass(frozen=True)
+class FileRule(Rule):
+    """A rule that knows its file, its lines and its variables' defaults."""
+
+    template: Template = field(kw_only=True, compare=False, repr=False)
+
+
+RuleSource = Rule | Callable[[Any, Any], "str | Rule | None"]
+
+
+def check_field(key: str, value: Any) -> None:
+    if key == "when" and value is not None and not callable(value):
+        conditions.validate(value)
+    if key == "priority" and (not isinstance(value, int) or isinstance(value, bool)):
+        raise ContextError(f"`priority` is a whole number, such as 10, not {value!r:.60}.")
+    if key == "withhold" and not (
+        isinstance(value, str | list | tuple | set | frozenset) and all(isinstance(name, str) for name in value)
+    ):
+        raise ContextError(f"`withhold` is a list of tools' names or glob patterns, not {value!r:.60}.")
+
+
+def in_force(rules: Iterable[RuleSource], state: Any, context: Any, step: int, *, strict: bool = True) -> list[Rule]:
+    """The rules that hold now, highest priority first, with their variables filled in."""
+
+    def lookup(key: str) -> Any:
+        if key.startswith(("state.", "context.")):
+            return find(key, scopes(state, context))
+        # The context first: the app sets it, while a client's input or a tool can write to the state.
+        return step if key == "step" else find(key, context, state)
+
+    found = []
+    for source in rules:
+        rule = source if isinstance(source, Rule) else _made_by(source, state, context)
+        if rule is None:
+            continue
+        when = rule.when or {}
+        if _call(rule.name, when, state, context) if callable(when) else conditions.holds(when, lookup):
+            # What a function returns may quote a user, so it is never read as a template.
+            text = _template(rule).fill(state, context, strict=strict) if rule is source else rule.text
+        elif rule.withhold and not callable(when) and conditions.decide(when, lookup) is None:
+            names = conditions.keys(when)
+            unknown = ", ".join([name for name in names if lookup(name) is None] or names)
+            text = f"These tools are withheld until the app gives a value for {unknown}: {', '.join(rule.withhold)}."
+        else:
+            continue
+        found.append(Rule(rule.name, text, None, rule.priority, rule.withhold))
+    return sorted(found, key=lambda rule: -rule.priority)
+
+
+def withheld(rules: Iterable[Rule], tool_name: str) -> Rule | None:
+    """The first of the rules in force that withholds this tool."""
+    return next((rule for rule in rules if any(fnmatchcase(tool_name, name) for name in rule.withhold)), None)
+
+
+def _template(rule: Rule) -> Template:
+    return rule.template if isinstance(rule, FileRule) else parse(rule.text, f"Rule {rule.name!r}")
+
+
+def _made_by(function: Any, state: Any, context: Any) -> Rule | None:
+    if not callable(function):
+        raise ContextError(f"A rule is a Rule or a function of (state, context), not {function!r:.60}.")
+    name = getattr(function, "__name__", type(function).__name__).strip("<>")
+    made = _call(name, function, state, context)
+    if made and not isinstance(made, str | Rule):
+        raise ContextError(f"Rule {name!r} returned {made!r:.60}. Return a string, a Rule or None.")
+    return None if not made else Rule(name, made) if isinstance(made, str) else made
+
+
+def _call(name: str, function: Callable[[Any, Any], Any], state: Any, context: Any) -> Any:
+    """A failure stops the call: going on without the rule could open a tool that it withholds."""
+    try:
+        result = function(state, context)
+    except Exception as error:
+        raise ContextError(f"Rule {name!r} failed when called with (state, context): {cause(error)}") from error
+    if hasattr(result, "__await__"):
+        getattr(result, "close", bool)()
+        raise ContextError(f"Rule {name!r} is async. Make it a plain function of (state, context).")
+    return result
