@@ -4,6 +4,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from langgraph_ctx.providers.dialects import members
 from langgraph_ctx.window.problems import ContextError
 
 
@@ -26,6 +27,7 @@ def reported_usage(reply: BaseMessage | None) -> dict[str, int]:
 
 
 def model_name(model: Any) -> str | None:
+    model = members(model)[0][0]
     name = getattr(model, "model_name", None) or getattr(model, "model", None)
     return name if isinstance(name, str) else None
 

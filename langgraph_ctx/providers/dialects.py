@@ -1,0 +1,55 @@
+"""Which cache markers a model takes, by its provider's rules and its profile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+
+ANTHROPIC, OPENAI = "cache_control", "prompt_cache_breakpoint"
+MOST = 4  # markers in a request, with either provider
+LOOK_BACK = 20  # blocks before a marker in which Anthropic finds an earlier request's end
+
+_ANTHROPIC_TYPES = ("anthropic-chat", "anthropic-bedrock-chat", "anthropic-chat-vertexai")
+_OPENAI_TYPES = ("openai-chat", "azure-openai-chat")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    key: str = ""  # the marker that the provider knows; none for any other server
+    slots: int = 0  # how many markers a request may carry; 0 if we are to add none
+    automatic: Any = None  # set if the provider marks the end itself, which takes a slot
+
+
+def dialect(model: Any, options: Mapping[str, Any]) -> Dialect:
+    """`options` are the keywords of the call."""
+    settings = {**(getattr(model, "model_kwargs", None) or {}), **options}
+    policy = (getattr(model, "profile", None) or {}).get("cache")
+    explicit = policy.get("explicit") if isinstance(policy, dict) else policy
+    slots = explicit.get("max_breakpoints", MOST) if isinstance(explicit, dict) else MOST
+    kind = getattr(model, "_llm_type", None)
+    if kind in _ANTHROPIC_TYPES:
+        return Dialect(ANTHROPIC, 0 if explicit is False else slots, settings.get(ANTHROPIC))
+    if kind in _OPENAI_TYPES:
+        # The profile goes by the model's name alone, and a compatible server may refuse a key that it does not know.
+        asked = settings.get("prompt_cache_options") or getattr(model, "prompt_cache_options", None)
+        if asked or _is_openai(model):
+            wanted = explicit or (asked and policy is None)
+            return Dialect(OPENAI, slots if wanted else 0, (asked or {}).get("mode") != "explicit")
+    return Dialect()
+
+
+def _is_openai(model: Any) -> bool:
+    host = urlsplit(str(getattr(getattr(model, "root_client", None), "base_url", ""))).hostname or ""
+    return f".{host}".endswith(".api.openai.com")
+
+
+def members(model: Any, options: Mapping[str, Any] | None = None) -> list[tuple[Any, Mapping[str, Any]]]:
+    """The chat models behind `bind`, `with_retry` and `with_fallbacks`, first choice first, with their keywords."""
+    if isinstance(model, RunnableWithFallbacks):
+        return [member for runnable in model.runnables for member in members(runnable, options)]
+    if isinstance(model, RunnableBindingBase):
+        return members(model.bound, {**model.kwargs, **(options or {})})
+    return [(model, options or {})]
