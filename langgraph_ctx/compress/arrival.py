@@ -14,6 +14,7 @@ from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.tags import defuse
 from langgraph_ctx.window.tokens import PER_CALL, PER_MESSAGE, Count, clip
 
+SHORTENED = "[Shortened."
 Shrinker = Callable[[str, int], str]
 
 
@@ -27,7 +28,7 @@ def shrunk_view(
     """A view of at most `limit` tokens, if its framing allows. `pointer` says where the original is."""
     made = calls(message)
     left = limit - PER_MESSAGE - PER_CALL * (len(made) + 1) - sum(count(call["name"]) for call in made)
-    notice = f"[Shortened. {pointer}]"
+    notice = f"{SHORTENED} {pointer}]"
     left -= count(notice) + 2
 
     media = [block for block in blocks(message) if block.get("type") in MEDIA]

@@ -10,6 +10,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
+from langgraph_ctx.compress.arrival import SHORTENED
 from langgraph_ctx.compress.working_set import WorkingSet
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.messages import body_of, calls, printable, role, text_of, to_json
@@ -37,6 +38,7 @@ _STANDING = re.compile(
     r"|nunca|siempre|jamais|toujours|niemals|никогда|всегда)|不要|必须|禁止|永远|务必|絶対|必ず",
     re.IGNORECASE,
 )
+_ANNOUNCING = re.compile(r"\b(?:let['’]s|let me|I will|I['’]ll|I need to|I am going to|I should|I want to)\b", re.IGNORECASE)
 _EXIT = re.compile(r"(?:return|exit)[ _]?(?:code|status)\W{1,4}?(-?\d+)", re.IGNORECASE)
 _FAILURE = re.compile(
     r'\W{0,3}(?:error|exception|traceback|fatal|failed)\b(?!"\s*:\s*(?:null|false|""|0))', re.IGNORECASE
@@ -60,6 +62,7 @@ class Action:
     summary: str
     outcome: str = ""
     failed: bool = False
+    remark: str = ""  # what the agent concluded just before
 
 
 @dataclass
@@ -101,6 +104,8 @@ class Outline:
             self._waiting.setdefault(call["id"], []).append(numbers[-1])
             if mine and not call["name"].startswith(OUR_PREFIX):
                 self.working_set.used(numbers[-1], call["args"])
+        if calls(message):
+            self.actions[numbers[-1]].remark = _remark(text)
         if mine:
             self.working_set.mentioned(numbers[0], text)
 
@@ -109,6 +114,7 @@ class Outline:
         number = waiting.pop(0) if waiting else self._add(Action(entry, message.name or "tool", ""))
         if action := self.actions.get(number):
             text = printable(body_of(message))
+            text = text.partition("\n")[2] if text.startswith(SHORTENED) else text
             action.entry = entry
             action.failed, action.outcome = outcome(text, message.status == "error")
             if action.tool.startswith(OUR_PREFIX):  # recalled text is never taken for something new
@@ -145,6 +151,13 @@ def outcome(text: str, errored: bool = False) -> tuple[bool, str]:
     if len(lines) <= 2 and 0 < sum(map(len, lines)) <= 80:
         return False, one_line(" ".join(lines), 80)
     return False, "ok"
+
+
+def _remark(text: str) -> str:
+    """The first sentence that states something, rather than announces the call that follows."""
+    sentences = (sentence.strip() for sentence in _SENTENCES.split(text[:1_500].partition("```")[0]))
+    stated = (s for s in sentences if len(s) > 20 and not _ANNOUNCING.search(s) and not s.endswith((":", "?")))
+    return one_line(next(stated, ""), 200)
 
 
 def one_line(text: str, limit: int) -> str:

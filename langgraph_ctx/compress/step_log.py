@@ -14,6 +14,7 @@ Handle = Callable[[Entry], str]
 
 
 RECENT_SHARE = 0.1  # for the newest steps, whether or not anything is kept from them
+REMARK_SHARE = 0.08  # for the agent's own latest conclusions
 MERGED_LINE = 12  # tokens that a line for merged steps takes
 MAX_MISSES = 60
 MAX_CANDIDATES = 2_000
@@ -26,6 +27,7 @@ class StepLog:
         self._shown = shown
         self._lines: dict[int, str] = {}
         self._facts: list[Fact] = []
+        self._remarks: set[int] = set()
         self._covered = set(names(shown))
         self._left = 0
 
@@ -36,7 +38,12 @@ class StepLog:
         for age, number in enumerate(n for n in reversed(actions) if actions[n].outcome != "user"):
             if (age < 3 or not actions[number].failed) and not self._take([number], 0):
                 break
-        self._left += limit - int(limit * RECENT_SHARE) - MERGED_LINE
+        self._left += int(limit * REMARK_SHARE)
+        for number in (n for n in reversed(actions) if actions[n].remark):
+            if not self._take([number], self._count(actions[number].remark) + 6):
+                break
+            self._remarks.add(number)
+        self._left += limit - int(limit * RECENT_SHARE) - int(limit * REMARK_SHARE) - MERGED_LINE
         self._choose_facts()
         # What is left goes to further steps, but not to more of the agent's own replies.
         for number in reversed(actions):
@@ -55,13 +62,12 @@ class StepLog:
         actions, misses = self._outline.actions, 0
         keys: set[tuple[int, str]] = set()
         now = max(actions, default=0)
-        facts = [fact for fact in self._outline.working_set.facts.values() if fact.action in actions]
+        facts = [fact for fact in self._outline.working_set.facts.values() if fact.action in actions and fact.priority(now)]
         ranked = sorted(facts, key=lambda fact: -fact.priority(now))[:MAX_CANDIDATES]
         # A step's own line costs as much as several facts, so a lone fact must be worth more than one of many.
         company = Counter(fact.action for fact in ranked[: self._left // 8])
-        ranked.sort(
-            key=lambda f: -f.priority(now) / (1 if f.action in self._lines else 1 + 1 / (1 + company[f.action]))
-        )
+        toll = {n: 1 if n in self._lines else 1 + 1 / (1 + company[n]) for n in actions}
+        ranked.sort(key=lambda fact: -fact.priority(now) / toll[fact.action])
         for fact in ranked:
             if fact.text in self._covered or (fact.is_line and fact.text in self._shown):
                 continue
@@ -117,7 +123,9 @@ class StepLog:
         earlier = self._outline.earlier
         for number, action in self._outline.actions.items():
             if number in self._lines:
-                lines += [*self._merged(skipped, earlier), self._lines[number], *_listed(beneath.get(number, ()))]
+                lines += self._merged(skipped, earlier)
+                lines += [f"you said: {action.remark}"] * (number in self._remarks)
+                lines += [self._lines[number], *_listed(beneath.get(number, ()))]
                 skipped, earlier = [], Counter()
             elif action.tool:
                 skipped.append(action)

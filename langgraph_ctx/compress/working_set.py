@@ -13,6 +13,7 @@ from langgraph_ctx.window.words import names
 MAX_FACTS = 4_000
 MAX_READ = 40_000  # characters of one message; a longer one gives its two ends
 MAX_PER_MESSAGE = 400
+MAX_ALIKE = 6
 
 # What the agent put into a call, it is likelier to need again than what it talked about, or merely saw.
 USED, MENTIONED, SEEN = 4.0, 2.0, 1.0
@@ -21,10 +22,11 @@ LINE_FADE, NAME_FADE = 6, 30
 LINE_WORTH = 3.0
 CARRY = 0.6  # how much of its weight a fact keeps when it comes up again
 
-_NUMBERING = re.compile(r"^\s*(?:[\w./-]+[:-]\d+[:-]|\d+(?:\t|[:→|-]))")
+_NUMBERING = re.compile(r"^\s*(?!\d{4}-\d\d-|\d\d:\d\d:)(?:[\w./-]{1,200}[:-]\d+[:-]|\d+(?:\t|[:→|-]))")
 _ID = re.compile(r"[A-Za-z][_-]?\d{2}|\d[A-Z]|[A-Z]\d|^\d{4}-\d\d-\d\d$|\w/\w.*\.\w")
 _NUMERIC = re.compile(r"[\d.:]*[.:][\d.:]*|\d+-\d+|\d{4}-\d\d-\d\dT.*")
 _FENCED = re.compile(r"```[^\n]*\n(.*?)(?:```|$)", re.DOTALL)
+_VARYING = re.compile(r"[a-f]{0,8}\d[\da-f]*")
 _CLAUSES = re.compile(r"&&|\|\||[;\n]")
 
 
@@ -47,8 +49,10 @@ class Fact:
         """Worth for its size. An id, with letters and digits, is harder to do without than a word or a time of day."""
         if self.is_line:
             kind = LINE_WORTH
+        elif _NUMERIC.fullmatch(self.text):
+            kind = 0.5 if self.weight > 2 * SEEN + 1 else 0.0 if ":" in self.text else 0.2
         else:
-            kind = 2.0 if _ID.search(self.text) else 0.2 if _NUMERIC.fullmatch(self.text) else 1.0
+            kind = 2.0 if _ID.search(self.text) else 1.0
         return float(kind * self.worth(now) / (len(self.text) + 24) ** 0.5)
 
 
@@ -56,6 +60,7 @@ class WorkingSet:
     def __init__(self) -> None:
         self.facts: dict[str, Fact] = {}
         self._place = 0
+        self._line_shapes: Counter[str] = Counter()
 
     def used(self, action: int, arguments: dict[str, Any]) -> None:
         for text in map(_ends, strings(arguments)):
@@ -91,11 +96,20 @@ class WorkingSet:
                 self._note(name, False, action, weight / (1 + rows[key] / 10), label=key)
 
     def _read(self, action: int, text: str, weight: float, lines: bool) -> None:
-        if lines:
-            for line in _lines(text):
+        # Many values of one shape, such as a log's request ids, are a listing: no one of them is likely to be needed.
+        shapes: Counter[str] = Counter()
+        for line in _lines(text) if lines else ():
+            shape = _VARYING.sub("0", line)
+            if line not in self.facts and shape != line:
+                self._line_shapes[shape] += 1
+            if line in self.facts or self._line_shapes[shape] <= MAX_ALIKE // 2:
                 self._note(line, True, action, weight)
+            else:
+                text = text.replace(line, "", 1)
         for name in names(text)[:MAX_PER_MESSAGE]:
-            self._note(name, False, action, weight)
+            shapes[shape := _VARYING.sub("0", name)] += 1
+            if shapes[shape] <= MAX_ALIKE:
+                self._note(name, False, action, weight / shapes[shape] ** 0.5)
 
     def _note(self, text: str, is_line: bool, action: int, weight: float, label: str = "", used: bool = False) -> None:
         self._place += 1
@@ -105,6 +119,7 @@ class WorkingSet:
             if len(self.facts) > 2 * MAX_FACTS:
                 best = sorted(self.facts.values(), key=lambda f: -f.worth(action))[:MAX_FACTS]
                 self.facts = {f.text: f for f in best}
+                self._line_shapes.clear()
             return
         if fact.last != action or weight > fact.weight:
             fact.weight, fact.last = CARRY * fact.worth(action) + weight, action

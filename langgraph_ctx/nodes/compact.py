@@ -1,5 +1,6 @@
 """Compact: when history is over its share, rebuild the window as the task, a digest and the newest steps."""
 
+from langgraph_ctx.compress.arrival import SHORTENED
 from langgraph_ctx.compress.digest import Material, rules_size, write_digest
 from langgraph_ctx.compress.outline import Outline
 from langgraph_ctx.nodes.budget import digest_limit, history_room, least_digest, too_large
@@ -136,11 +137,14 @@ def _outline(call: Call) -> Outline:
         cache.outline, cache.folded = Outline(), set()
     outline: Outline = cache.outline
     new = sorted((entry for entry in outside if entry.key not in cache.folded), key=lambda entry: entry.seq)
+    # A shrunk result is read as the model saw it: that is where its rare lines stand out.
+    seen = {p.item.entry.key: p.message for p in call.parts if p.item and p.message.type == "tool" and not p.repair}
+    seen = {key: message for key, message in seen.items() if text_of(message).startswith(SHORTENED)}
     recent = {entry.key for entry in new[-MINED:]}
     for _ in range(2):  # if the archive fails halfway, once more with what the channel has
         with call.guard():
             for entry, message in call.history.load([entry for entry in new if entry.key not in cache.folded]):
-                outline.fold(entry, message, mine=entry.key in recent)
+                outline.fold(entry, seen.get(entry.key, message), mine=entry.key in recent)
                 cache.folded.add(entry.key)
             break
     if call.unreachable:
