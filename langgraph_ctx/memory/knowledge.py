@@ -1,0 +1,183 @@
+"""All that can be recalled from beyond a thread's own messages, and the vectors that every search shares."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property, partial
+from typing import Any
+
+from langgraph.store.base import BaseStore
+
+from langgraph_ctx.memory.documents import PASSAGE, Documents, Section
+from langgraph_ctx.memory.long_term import LongTermMemory, Memories, scope_of
+from langgraph_ctx.memory.memories import Memory, owner_of, owners
+from langgraph_ctx.memory.passages import split
+from langgraph_ctx.memory.patience import Pause, result, start
+from langgraph_ctx.memory.recall import Hit, Similarity
+from langgraph_ctx.memory.retrieval import Retrieval, folders
+from langgraph_ctx.memory.shelf import Shelf
+from langgraph_ctx.memory.store import Redact
+from langgraph_ctx.memory.vectors import WORK, Vectors
+from langgraph_ctx.window.messages import printable
+from langgraph_ctx.window.problems import ContextError, Once, cause
+
+TOOLS = "tools"
+MEMORY = "memory:"  # starts the id of a memory's hit
+LONG_THREAD = 128  # passages; a shorter thread is embedded again faster than Chroma starts
+TOOL_WORK = 300_000  # characters: tools are chosen once for a window, so all are embedded before the choice
+RELEVANT_DOCUMENT = 0.36
+RETRIEVER_WAIT = 10.0  # seconds
+MAX_HITS, MAX_RETRIEVED = 40, 200  # from each source
+
+
+class Knowledge:
+    def __init__(
+        self,
+        retrieval: Retrieval,
+        store: Callable[[], BaseStore | None],
+        redact: Redact | None,
+        ttl: timedelta | None,
+        once: Once,
+    ) -> None:
+        self.retrieval, self._store, self._once = retrieval, store, once
+        self.vectors = Vectors(retrieval, store, redact, once)
+        self.memories = Memories(store, self.vectors, redact, ttl)
+        self.memory = LongTermMemory(self.memories, self._reindex)
+        self._documents = Documents(folders(retrieval.documents), once)
+        self._document_scope = f"documents {self._documents.folders}"
+        self._pruned: list[Section] | None = None
+        self._pauses = [Pause() for _ in retrieval.retrievers]
+
+    def similarity(self, scope: str) -> Similarity | None:
+        """For a thread's id, or "tools". With no id, nothing is saved."""
+        if self.retrieval.embeddings is False:
+            return None
+        work, save_from = TOOL_WORK if scope == TOOLS else WORK, LONG_THREAD if scope else None
+        return partial(self.vectors.cosines, f"thread {scope}", work=work, save_from=save_from)
+
+    def hits(self, query: str, user: str | None, thread: str | None) -> list[Hit]:
+        """The memories, passages of documents and retrievers' results that bear on the query, best first."""
+        if not query.strip():
+            return []
+        active = [at for at, pause in enumerate(self._pauses) if not pause.active]
+        asked = {at: start(partial(self._retrieve, at, query, user, thread)) for at in active}
+        deadline = time.monotonic() + RETRIEVER_WAIT
+        found: list[Hit] = []
+        if (owner := owner_of(user, thread)) and self._store() is not None:
+            with self._guard("Long-term memory"):
+                found += _scaled([_memory_hit(*pair) for pair in self.memories.search(owner, query)])
+        if self._documents.folders:
+            with self._guard("The documents"):
+                found += self._from_documents(query)
+        for at, future in asked.items():
+            with self._guard(f"Retriever {at + 1} ({type(self.retrieval.retrievers[at]).__name__})"):
+                if not future.done():
+                    self._pauses[at].begin()  # it stays paused only if the wait runs out
+                try:
+                    returned = result(future, deadline - time.monotonic())
+                finally:
+                    if future.done():
+                        self._pauses[at].end()
+                found += self._from_retriever(query, returned)
+        return sorted(found, key=lambda hit: -hit.score)
+
+    @contextmanager
+    def _guard(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Warning:  # the app has made warnings errors
+            raise
+        except Exception as error:
+            self._once.warn(what, f"{what} could not be searched ({cause(error)}). Recall goes on from the rest.")
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf()
+
+    def _from_documents(self, query: str) -> list[Hit]:
+        sections = self._documents.current()
+        texts = [section.searched for section in sections]
+        cosines = self.vectors.cosines(self._document_scope, query, texts, work=2 * WORK)
+        if sections is not self._pruned:
+            self._pruned = sections
+            self.vectors.keep_only(self._document_scope, texts)
+        fits = self._shelf.rank(query, texts, cosines, RELEVANT_DOCUMENT)
+        return _scaled([_section_hit(sections[at], fit.score, fit.relevance) for at, fit in fits.items()])
+
+    def _retrieve(self, at: int, query: str, user: str | None, thread: str | None) -> list[Section]:
+        who: dict[str, Any] = {"user_id": user, "thread_id": thread}
+        found = []
+        for document in self.retrieval.retrievers[at].invoke(query, {"metadata": who, "configurable": who}):
+            about = document.metadata
+            source = printable(str(about.get("source") or about.get("title") or document.id or "retriever"))[-200:]
+            pieces = split(printable(document.page_content[: PASSAGE * MAX_RETRIEVED]), PASSAGE)
+            found += [Section(source, piece.strip(), piece) for piece in pieces if piece.strip()]
+        return found[:MAX_RETRIEVED]
+
+    def _from_retriever(self, query: str, sections: Sequence[Section]) -> list[Hit]:
+        """Most retrievers return their best few however poor, so each is judged here, and their order counts too."""
+        texts = [section.searched for section in sections]
+        cosines = self.vectors.cosines("retrievers", query, texts, save_from=None)
+        # By words alone we cannot see what a search by meaning saw, so the retriever is trusted.
+        fits = Shelf().rank(query, texts, cosines, 0.2 if cosines else 0.0)
+        return _scaled(
+            [
+                _section_hit(sections[at], fit.score + 1 / (2 + at), max(fit.relevance, RELEVANT_DOCUMENT))
+                for at, fit in fits.items()
+            ]
+        )
+
+    # Deleting
+
+    def forget_thread(self, thread: str) -> None:
+        if self._store() is not None:
+            self.memories.forget_thread(thread)
+        self.forget_edits(thread)
+
+    def forget_user(self, user: str) -> None:
+        self.memories.forget(owner_of(user, None) or "", lambda memory: True)
+
+    def forget_edits(self, thread: str) -> None:
+        self.vectors.drop(f"thread {thread}")
+
+    def expire(self) -> None:
+        if self._store() is not None:
+            self.memories.expire()
+            self.vectors.sweep()
+
+    def _reindex(self, progress: Callable[[int, int], None] | None) -> int:
+        scopes = {scope_of(o): [memory.text for memory in self.memories.of(o)] for o in owners(self.memories.store)}
+        scopes[self._document_scope] = [section.searched for section in self._documents.current(afresh=True)]
+        self.vectors.clear()
+        done, total = 0, sum(map(len, scopes.values()))
+        for scope, texts in scopes.items() if self.retrieval.embeddings is not False else ():
+            for at in range(0, len(texts), 200):
+                if not self.vectors.index(scope, texts[at : at + 200]) or self.vectors.failing:
+                    raise ContextError(
+                        f"Reindexing stopped at {done:,} of {total:,}, as Chroma or the embedder failed. "
+                        "Nothing is lost; run it again when both work."
+                    )
+                done += len(texts[at : at + 200])
+                if progress:
+                    progress(done, total)
+        return total
+
+
+def _memory_hit(memory: Memory, bearing: float) -> Hit:
+    """The model corrects a memory by the name that it is shown under."""
+    source = f"memory {memory.key or memory.id} ({memory.source}, {memory.date:%Y-%m-%d})"
+    return Hit(MEMORY + memory.id, source, memory.text, memory.score, bearing)
+
+
+def _section_hit(section: Section, score: float, bearing: float) -> Hit:
+    return Hit(section.source, f"document {section.source}", section.text, score, bearing)
+
+
+def _scaled(hits: list[Hit]) -> list[Hit]:
+    """A source's best hit scores 1 if it is plainly relevant, and less if it is only the best there was."""
+    ranked = sorted(hits, key=lambda hit: -hit.score)[:MAX_HITS]
+    if not ranked:
+        return []
+    scale = min(0.5 + ranked[0].relevance, 1.0) / max(ranked[0].score, 1e-9)
+    return [Hit(hit.id, hit.source, hit.text, hit.score * scale, hit.relevance) for hit in ranked]

@@ -1,0 +1,110 @@
+"""Memories as rows of the store, by owner: a user, or a thread that has none."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+
+from langgraph.store.base import BaseStore, PutOp
+
+from langgraph_ctx.memory.shelf import Shelf
+from langgraph_ctx.memory.store import ROOT, delete, label, put, run, scan, value_of
+from langgraph_ctx.window.cache import Recent
+
+MEMORIES = (ROOT, "memories")
+OWNERS = (ROOT, "memory-owners")  # a revision for each, so that one read tells whether a cache is current
+MADE_IN = (ROOT, "memory-threads")  # by thread, the owners of the memories made in it
+MAX_OWNERS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """One fact that outlasts the window."""
+
+    id: str
+    text: str
+    source: str
+    """Who gave it: "model", "app", or what the app passed."""
+    time: float
+    """When it was last stated, in seconds since 1970."""
+    importance: float = 0.5
+    key: str | None = None
+    user: str | None = None
+    threads: tuple[str, ...] = ()
+    """The threads that stated it. "" stands for the app itself."""
+    replaced: tuple[str, ...] = ()
+    """The ids of the memories that it corrected."""
+    score: float = field(default=0.0, compare=False)
+    """In a search: relevance, recency and importance together. Higher is better."""
+
+    @property
+    def date(self) -> datetime:
+        return datetime.fromtimestamp(self.time, UTC)
+
+
+@dataclass
+class Owned:
+    revision: str = ""
+    memories: Sequence[Memory] = ()  # oldest first
+    shelf: Shelf = field(default_factory=Shelf)
+
+
+def owner_of(user: str | None, thread: str | None) -> str | None:
+    return f"user:{user}" if user else f"thread:{thread}" if thread else None
+
+
+class Rows:
+    def __init__(self) -> None:
+        self._cache: Recent[str, Owned] = Recent(MAX_OWNERS)
+
+    def read(self, store: BaseStore, owner: str) -> Owned | None:
+        row = store.get(OWNERS, label(owner), refresh_ttl=False)
+        if row is None:
+            self._cache.pop(owner)
+            return None
+        revision = value_of(row)["revision"]
+        owned = self._cache.get(owner, Owned)
+        if owned.revision == revision:
+            return owned
+        self._cache.pop(owner)
+        current = Owned(revision, stored(store, owner), owned.shelf)
+        self._cache.get(owner, lambda: current)
+        return current
+
+    def write(self, store: BaseStore, owner: str, new: Sequence[Memory], gone: Sequence[Memory], oldest: float) -> None:
+        """The owner's row is written first, so that a crash leaves nothing that `forget` cannot find, and again last."""
+        space = (*MEMORIES, label(owner))
+        threads = {thread for memory in new for thread in memory.threads if thread}
+        run(store, [_revision(owner, oldest), *(put((*MADE_IN, label(t)), label(owner), owner) for t in threads)])
+        run(store, [put(space, memory.id, {**asdict(memory), "score": 0}) for memory in new])
+        if doomed := {memory.id for memory in gone} - {memory.id for memory in new}:
+            delete(store, [(space, key) for key in doomed])
+        run(store, [_revision(owner, oldest)])
+        if doomed and not store.search(space, limit=1, refresh_ttl=False):
+            delete(store, [(OWNERS, label(owner))])
+            self._cache.pop(owner)
+            if store.search(space, limit=1, refresh_ttl=False):  # another process added one meanwhile
+                run(store, [_revision(owner, oldest)])
+
+
+def _revision(owner: str, oldest: float) -> PutOp:
+    return put(OWNERS, label(owner), {"owner": owner, "revision": secrets.token_hex(8), "oldest": oldest})
+
+
+def stored(store: BaseStore, owner: str) -> list[Memory]:
+    values = map(value_of, scan(store, (*MEMORIES, label(owner))))
+    found = (Memory(**{**v, "threads": tuple(v["threads"]), "replaced": tuple(v["replaced"])}) for v in values)
+    return sorted(found, key=lambda memory: (memory.time, memory.id))
+
+
+def owners(store: BaseStore) -> dict[str, float]:
+    """Every owner, with the time of their oldest memory."""
+    return {value["owner"]: value["oldest"] for value in map(value_of, scan(store, OWNERS))}
+
+
+def release_thread(store: BaseStore, thread: str) -> Iterator[str]:
+    """Yields the owners of the thread's memories, then deletes the list: an interrupted `forget` can be run again."""
+    rows = list(scan(store, (*MADE_IN, label(thread))))
+    yield from map(value_of, rows)
+    if rows:
+        delete(store, [(row.namespace, row.key) for row in rows])

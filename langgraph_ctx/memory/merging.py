@@ -1,0 +1,30 @@
+"""Decides whether a text is a new memory, or says again what is known."""
+
+import re
+
+from langgraph_ctx.window.words import COMMON
+
+SAME_MEANING = 0.85  # cosine
+_BLOCK = re.compile(r"<ctx_(\w{1,20})>.*?(?:</ctx_\1>|\Z)", re.DOTALL)
+_LABEL = re.compile(r"^\W{0,4}memory [^\n]{1,200}? \([^\n]{1,200}?, \d{4}-\d\d-\d\d\): ", re.MULTILINE)
+_ARTICLES = frozenset({"a", "an", "the"})
+# Common words that can be all that tells two facts apart.
+_TELLING = frozenset("he she his her they their we our you your from to before after over under up down".split())  # noqa: SIM905
+
+
+def own_words(text: str) -> str:
+    """The text without our blocks, such as a digest, and without the labels of recalled memories."""
+    return _LABEL.sub("", _BLOCK.sub("", text)).strip()
+
+
+def wording(text: str) -> list[str]:
+    """Words without case, articles or the punctuation around them. "C++" and "-5" stay as they are."""
+    found = (word.strip(".,;:!?\"'()“”‘’。") for word in text.casefold().split())
+    return [word for word in found if word and word not in _ARTICLES] or [text]
+
+
+def covers(new: str, old: str) -> bool:
+    """Whether `new` has all that `old` says, in the same order, so that nothing is lost if it takes its place."""
+    rest = iter(wording(new))
+    needed = [word for word in wording(old) if word not in COMMON or word in _TELLING]
+    return bool(needed) and all(word in rest for word in needed)
