@@ -98,7 +98,7 @@ class Chroma:
         else:
             import chromadb
 
-            self._client = self._ask(lambda: chromadb.HttpClient(str(place), **_port(str(place)), settings=_settings()))
+            self._client = self._ask(lambda: chromadb.HttpClient(str(place), settings=_settings()))
 
     @property
     def usable(self) -> bool:
@@ -162,10 +162,6 @@ class Chroma:
 
     def _call(self, method: Callable[..., Any], **arguments: Any) -> Any:
         return self._ask(lambda: method(**arguments))
-
-
-def _port(url: str) -> dict[str, Any]:
-    return {"ssl": url.startswith("https:")}
 
 
 def vector_id(scope: str, text: str) -> str:

@@ -36,7 +36,8 @@ class OnnxModel:
         self._inputs = [given.name for given in self._session.get_inputs()]
         # Through the file's own settings: the methods for these differ between releases of tokenizers.
         settings = {**json.loads(tokenizer.read_text("utf-8")), "padding": None, "truncation": None}
-        self._tokenizer: Any = _load_tokenizer(Tokenizer, settings)
+        loaded: Any = Tokenizer.from_str(json.dumps(settings))
+        self._tokenizer = loaded if hasattr(loaded, "encode") else loaded.compile()  # the latter from 1.0
 
     def embed_documents(self, texts: Sequence[str]) -> list[Vector]:
         """One at a time: in a quantized model, a text's vector would depend on the rest of its batch."""
@@ -48,10 +49,6 @@ class OnnxModel:
         feed = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
         output = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
         return np.asarray(output.mean(axis=0) if output.ndim == 2 else output, dtype=np.float32)
-
-
-def _load_tokenizer(kind: Any, settings: dict[str, Any]) -> Any:
-    return kind.from_str(json.dumps(settings))
 
 
 class Embedder:
