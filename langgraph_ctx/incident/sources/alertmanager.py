@@ -1,0 +1,54 @@
+"""Alerts from Alertmanager's API and from its webhook."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from langgraph_ctx.incident.evidence import Alert, Period
+from langgraph_ctx.incident.sources.endpoint import Endpoint
+from langgraph_ctx.incident.sources.names import is_wanted, service_in
+from langgraph_ctx.incident.sources.protocols import SourceError
+from langgraph_ctx.incident.sources.times import parse_time
+from langgraph_ctx.window.problems import ContextError
+
+# The clocks of two machines differ, and an alert that has just begun is the one that matters.
+_SKEW = 60
+
+
+class Alertmanager:
+    """The alerts that fire now, silenced and inhibited ones aside. Alertmanager keeps no history."""
+
+    def __init__(self, url: str, *, token_env: str = "ALERTMANAGER_TOKEN", timeout: float = 10.0) -> None:
+        self._endpoint = Endpoint("Alertmanager", url, token_env, timeout)
+
+    def alerts(self, period: Period, service: str | None = None) -> list[Alert]:
+        with self._endpoint.connect() as client:
+            data = self._endpoint.get(client, "/api/v2/alerts", {"silenced": "false", "inhibited": "false"})
+        if not isinstance(data, list):
+            raise SourceError("Alertmanager did not answer with a list of alerts. Check its URL.")
+        return [one for one in parse_alerts(data) if one.time <= period.end + _SKEW and is_wanted(one.service, service)]
+
+
+def parse_alerts(data: object) -> list[Alert]:
+    """The firing alerts in a webhook's payload, a list from the API, or one alert. With no start, its time is 0."""
+    if isinstance(data, Mapping):
+        data = data.get("alerts", [data])
+    if not isinstance(data, list) or not all(isinstance(one, Mapping) and "labels" in one for one in data):
+        raise ContextError('This is no Alertmanager alert. Give its webhook payload, or an object with "labels".')
+    return sorted(_firing(data), key=lambda alert: alert.time)
+
+
+def _firing(rows: list[Mapping[str, Any]]) -> Iterator[Alert]:
+    for row in rows:
+        if row.get("status") == "resolved":
+            continue
+        labels, notes = _strings(row["labels"]), _strings(row.get("annotations"))
+        summary = notes.get("summary") or notes.get("description") or notes.get("message") or ""
+        try:
+            time = parse_time(row.get("startsAt") or row.get("activeAt") or 0)
+        except ContextError:
+            time = 0.0
+        yield Alert(labels.get("alertname", "alert"), service_in(labels), time, summary[:1_000], labels)
+
+
+def _strings(value: object) -> dict[str, str]:
+    return {str(key): str(item) for key, item in value.items()} if isinstance(value, Mapping) else {}

@@ -1,0 +1,144 @@
+"""Logs from files: plain or JSON Lines, gzipped or not, with their rotated predecessors."""
+
+import glob
+import gzip
+import io
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from langgraph_ctx.incident.evidence import LogLine, Missing, Period, stamp
+from langgraph_ctx.incident.sources.log_events import events
+from langgraph_ctx.incident.sources.names import is_wanted, without_replica
+from langgraph_ctx.incident.sources.times import LineClock, zone_of
+from langgraph_ctx.window.problems import ContextError
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_LONGEST_LINE = 64 * 1024
+_MOST_FILES = 5_000
+_DAY = 86_400
+_ROTATION = r"(?:\.\d{1,4}|[-._]\d{4}-?\d\d-?\d\d(?:[-_T.][\d.-]{1,16})?)"
+_SUFFIXES = ("", ".log", ".jsonl", ".json", ".ndjson", ".txt", ".out", ".err")
+_ENDING = re.compile(rf"{_ROTATION}?({'|'.join(map(re.escape, _SUFFIXES[1:]))})?{_ROTATION}?(?:\.gz)?$")
+_ROLE = re.compile(r"app|application|access|error|server|current|main|output|std(?:out|err)|logs?|\d+")
+_KUBELET = re.compile(r"([a-z0-9.-]+)_[a-z0-9-]+_[a-z0-9-]+-[0-9a-f]{64}")
+
+
+class LogFiles:
+    """Files, folders or globs; or a mapping from each service to its own.
+
+    Without the mapping, an event belongs to the service that it names, or else to the one its file is named for.
+    A time that names no zone is in `timezone`. One read stops after `timeout` seconds.
+    """
+
+    def __init__(self, paths: Paths | Mapping[str, Paths], *, timezone: str = "UTC", timeout: float = 300.0) -> None:
+        self._zone, self._timeout = zone_of(timezone), timeout
+        self._paths: list[tuple[str, Path]] = []
+        for service, given in paths.items() if isinstance(paths, Mapping) else [("", paths)]:
+            for path in given if isinstance(given, list | tuple) else [given]:
+                if not isinstance(path, str | os.PathLike) or not str(path):
+                    raise ContextError(f"{path!r} is no path of a log. Give a file, a folder or a glob.")
+                self._paths.append((str(service), Path(path).expanduser()))
+
+    def lines(self, period: Period, service: str | None = None) -> Iterator[LogLine | Missing]:
+        deadline = time.monotonic() + self._timeout
+        seen: set[Path] = set()
+        for owner, path in self._paths:
+            if owner and not is_wanted(owner, service):
+                continue
+            if not (files := _files(path)):
+                yield Missing("logs", f"{path} matches no log file. Check the path.")
+            if len(files) > _MOST_FILES:
+                yield Missing("logs", f"{path} matches {len(files)} files. Only {_MOST_FILES} were read.")
+            for file in files[:_MOST_FILES]:
+                if (real := file.resolve()) in seen:
+                    continue
+                seen.add(real)
+                try:
+                    yield from self._read(file, owner, period, service, deadline)
+                except TimeoutError:
+                    yield Missing("logs", f"Reading stopped in {file} after {self._timeout:g} s. Name fewer files.")
+                    return
+                except (OSError, EOFError, zlib.error) as error:
+                    reason = getattr(error, "strerror", None) or error
+                    yield Missing("logs", f"{file} could not be read to its end: {reason}.")
+
+    def _read(
+        self, file: Path, owner: str, period: Period, service: str | None, deadline: float
+    ) -> Iterator[LogLine | Missing]:
+        rotated = _base(file) != file.name
+        if rotated and file.stat().st_mtime < period.start - _DAY:
+            return
+        clock, tail = LineClock(self._zone, (period.start + period.end) / 2), [""]
+        last, inside = None, False
+        for event in events(_lines(file, deadline, tail), clock, owner or _service_of(file), bool(owner)):
+            last = event.time
+            if period.start <= last <= period.end:
+                inside = True
+                if is_wanted(event.service, service):
+                    yield event
+        if last is None and tail[0]:
+            yield Missing(
+                "logs", f"{file} has no times that could be read as UTF-8. It ends: {tail[0][:200].strip()!r}"
+            )
+        elif last is not None and not inside and not rotated and service is None:
+            yield Missing("logs", f"{file} has nothing in this period. It ends at {stamp(last)}; check its time zone.")
+
+
+def _lines(file: Path, deadline: float, tail: list[str]) -> Iterator[str]:
+    """The start of each line. `tail` is left with the last."""
+    with file.open("rb") as raw:
+        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
+            whole = True
+            while line := text.readline(_LONGEST_LINE):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                if whole and not line.isspace():
+                    tail[0] = line
+                    yield re.sub(r"\x1b\[[\d;]*m", "", line) if "\x1b" in line else line
+                whole = line[-1] == "\n"
+
+
+def _files(path: Path) -> list[Path]:
+    if os.path.isdir(path):
+        found = [file for file in path.rglob("*") if _is_log(file)]
+    elif os.path.isfile(path) or not re.search(r"[*?\[]", str(path)):
+        found = [path]
+    else:
+        found = [Path(name) for name in glob.glob(str(path), recursive=True)]
+    named = {(file.parent, file.name) for file in found}
+    rotated = [
+        file
+        for folder in {folder for folder, _ in named}
+        for file in folder.glob("*")
+        if (folder, _base(file)) in named
+    ]
+    return sorted(filter(os.path.isfile, {*found, *rotated}))
+
+
+def _stem(file: Path) -> str:
+    return _ENDING.sub("", file.name, count=1)
+
+
+def _base(file: Path) -> str:
+    """The name that a file had before it was rotated."""
+    return _ENDING.sub(lambda found: found[1] or "", file.name, count=1)
+
+
+def _service_of(file: Path) -> str:
+    name = re.sub(r"[._-](?:access|error|std(?:out|err))$", "", _stem(file))
+    if _ROLE.fullmatch(name) and not _ROLE.fullmatch(folder := file.absolute().parent.name):
+        name = folder or name
+    if found := _KUBELET.fullmatch(name):
+        return without_replica(found[1])
+    # A trailing number alone may be all that tells two services apart.
+    return name if re.search(r"-\d{1,3}$", name) else without_replica(name) or file.name
+
+
+def _is_log(file: Path) -> bool:
+    return not file.name.startswith(".") and Path(_base(file)).suffix in _SUFFIXES
