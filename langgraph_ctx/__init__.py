@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from langgraph_ctx.engineer import ContextEngineer as ContextEngineer
+    from langgraph_ctx.memory.retrieval import Retrieval as Retrieval
+    from langgraph_ctx.prompting.rules import Rule as Rule
     from langgraph_ctx.settings import Budget as Budget
     from langgraph_ctx.settings import Compaction as Compaction
     from langgraph_ctx.state import ContextState as ContextState
@@ -25,6 +27,8 @@ _HOMES = {
     "ContextWarning": "window.problems",
     "Record": "window.record",
     "Request": "window.record",
+    "Retrieval": "memory.retrieval",
+    "Rule": "prompting.rules",
 }
 __all__ = list(_HOMES)
 

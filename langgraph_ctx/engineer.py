@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,16 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.memory.archive import Archive
+from langgraph_ctx.memory.retrieval import Retrieval
 from langgraph_ctx.memory.store import FolderStore
 from langgraph_ctx.nodes.services import Services
+from langgraph_ctx.prompting.folder import load_prompt
+from langgraph_ctx.prompting.rules import RuleSource
 from langgraph_ctx.providers.usage import input_limit
 from langgraph_ctx.settings import Budget, Compaction
+from langgraph_ctx.state import boundary_request
+from langgraph_ctx.strategies import Strategy, Structured, Summarize
+from langgraph_ctx.window.notes import notes_markdown
 from langgraph_ctx.window.problems import ContextError
 from langgraph_ctx.window.record import Record, Request
 from langgraph_ctx.window.tokens import Counter
@@ -23,9 +29,11 @@ from langgraph_ctx.window.tokens import Counter
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
     from langchain_core.tools import BaseTool
+    from langgraph.prebuilt import ToolNode
 
     from langgraph_ctx.adapters.attach import Builder
     from langgraph_ctx.adapters.wired import Wiring
+    from langgraph_ctx.memory.long_term import LongTermMemory
 
 
 class ContextEngineer:
@@ -35,10 +43,14 @@ class ContextEngineer:
         max_tokens: The budget for a whole request: system prompt, tool schemas and messages.
         model: A chat model or its name. Without `max_tokens`, the budget is its window less room for the reply.
         storage: A folder or a LangGraph store for the archive and records. By default, the graph's own store.
+        prompt: A prompt folder, a Markdown file, or the name of a shipped prompt.
+        rules: Dynamic rules, beside those of the prompt folder.
+        summarizer: A chat model whose summary is added to each digest.
+        retrieval: Embeddings, Chroma, documents, retrievers, and whose memories a run sees.
         budget: Caps and minimums by section.
         compaction: What a boundary keeps.
         tools: Which of our `ctx_*` tools the model gets: all, none, or those named.
-        fallback: A chat model with a larger window, or a (model, max_tokens) pair, for calls whose essentials cannot fit.
+        fallback: A chat model with a larger window, or (model, max_tokens), for calls whose essentials cannot fit.
         redact: Runs on all text before it is stored.
         ttl: Threads unused for this long are deleted from the store.
         messages_key: The state key that holds the messages.
@@ -51,6 +63,10 @@ class ContextEngineer:
         *,
         model: Any = None,
         storage: str | os.PathLike[str] | BaseStore | None = None,
+        prompt: str | os.PathLike[str] | None = None,
+        rules: Sequence[RuleSource] = (),
+        summarizer: Any = None,
+        retrieval: Retrieval | None = None,
         budget: Budget | None = None,
         compaction: Compaction | None = None,
         tools: bool | Sequence[str] = True,
@@ -70,11 +86,19 @@ class ContextEngineer:
         larger = _chat_model(larger)
         larger_limit = _limit(larger_limit, larger, budget) if larger else 0
         if larger and larger_limit <= limit:
-            raise ContextError(f"The fallback takes {larger_limit:,} tokens, no more than {limit:,}. Give a larger one.")
+            raise ContextError(
+                f"The fallback takes {larger_limit:,} tokens, no more than {limit:,}. Give a larger one."
+            )
+        compaction = compaction or Compaction()
+        loaded = None if prompt is None else load_prompt(prompt)
         self._services = Services(
             max_tokens=limit,
             budget=budget,
-            compaction=compaction or Compaction(),
+            compaction=compaction,
+            retrieval=retrieval or Retrieval(),
+            prompt=loaded,
+            rules=(*(loaded.rules if loaded else ()), *rules),
+            strategies=_strategies(compaction, summarizer),
             messages_key=messages_key,
             counter=Counter(ceiling=2 * max(limit, larger_limit)),
             fallback=larger,
@@ -95,6 +119,11 @@ class ContextEngineer:
     def tools(self) -> "list[BaseTool]":
         """Our tools, for the `ToolNode` of a graph wired by hand."""
         return list(self._tools)
+
+    @property
+    def memory(self) -> "LongTermMemory":
+        """Long-term memory: `add`, `search` and `forget`."""
+        return self._services.knowledge.memory
 
     # The three ways in
 
@@ -121,11 +150,14 @@ class ContextEngineer:
 
         return BoundModel(self._services, model, tools, self._tools, options)
 
-    def middleware(self) -> "AgentMiddleware[Any, Any, Any]":
-        """For `create_agent(middleware=[...])`. List it last, so that it counts what other middleware adds."""
-        from langgraph_ctx.adapters.middleware import ContextMiddleware
+    def middleware(self, *, delta: bool = False) -> "AgentMiddleware[Any, Any, Any]":
+        """For `create_agent(middleware=[...])`. List it last, so that it counts what other middleware adds.
 
-        return ContextMiddleware(self._services, self._tools)
+        `delta=True` puts the messages on LangGraph's delta channel (in beta), so checkpoints store only what changed.
+        """
+        from langgraph_ctx.adapters.middleware import ContextMiddleware, GuardedMiddleware
+
+        return (GuardedMiddleware if self._services.rules else ContextMiddleware)(self._services, self._tools, delta)
 
     def node(
         self, *, tools: Sequence[Any] = (), system: str | BaseMessage | None = None, name: str = "context"
@@ -143,7 +175,16 @@ class ContextEngineer:
         """The messages and tools that the context node prepared. `name` picks one of several that ran in parallel."""
         from langgraph_ctx.adapters.wired import find_request
 
-        return find_request(self._wirings, state, name)
+        return find_request(self._wirings, state, name, model)
+
+    def tool_node(self, tools: Sequence[Any], **options: Any) -> "ToolNode":
+        """`ToolNode(tools, **options)` that also runs our tools and refuses those that a rule withholds."""
+        from langgraph.prebuilt import ToolNode
+
+        from langgraph_ctx.adapters.guard import guarded
+
+        self._services.guarded = True
+        return guarded(self._services, ToolNode(tools, **options), self._tools)
 
     def _wire(self, name: str, system: str | BaseMessage | None, tools: Sequence[Any]) -> "Wiring":
         from langgraph_ctx.adapters.wired import Wiring
@@ -159,6 +200,16 @@ class ContextEngineer:
             )
         self._wirings[name] = wiring
         return wiring
+
+    # Steering a thread
+
+    def boundary(self, focus: str = "") -> dict[str, Any]:
+        """A state update that asks for a boundary at the next call. `focus` tells a summarizer what to keep."""
+        return {"ctx": boundary_request(focus, by="app")}
+
+    def notes_markdown(self, state: Mapping[str, Any]) -> str:
+        """The notes in a thread's state, such as `graph.get_state(config).values`, as Markdown."""
+        return notes_markdown(state.get("ctx_notes") or {})
 
     # What was stored
 
@@ -206,6 +257,16 @@ def _limit(max_tokens: int | None, model: Any, budget: Budget) -> int:
     if model is None:
         raise ContextError("Give a budget: ContextEngineer(max_tokens=12_000), or model=... to use its window.")
     return input_limit(_chat_model(model), budget.reply)
+
+
+def _strategies(compaction: Compaction, summarizer: Any) -> dict[str, Strategy]:
+    """Those that differ from the default, which the pipeline runs in a faster, incremental form."""
+    chosen = {name: strategy for name, strategy in compaction.strategies.items() if type(strategy) is not Structured}
+    if summarizer is None:
+        return chosen
+    if "history" in chosen:
+        raise ContextError("summarizer= is itself a strategy for history. Give it or strategies['history'], not both.")
+    return {**chosen, "history": Summarize(_chat_model(summarizer))}
 
 
 def _chat_model(model: Any) -> Any:

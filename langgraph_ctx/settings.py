@@ -1,8 +1,9 @@
 """The settings of a `ContextEngineer`, in a few groups with good defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from langgraph_ctx.compress.strategy import Strategy
 from langgraph_ctx.window.problems import ContextError
 from langgraph_ctx.window.sections import SECTIONS
 
@@ -15,10 +16,14 @@ class Budget:
     """The most that a section may take, even when there is room."""
     minimums: Mapping[str, int] = field(default_factory=dict)
     """What a section gets before the surplus is shared, if it has that much to show."""
+    pinned_tools: Sequence[str] = ()
+    """Names of tools that are bound even when others must be left out."""
     reply: int | None = None
     """Room kept for the reply when the limit comes from `model=`. By default the model's own reply limit."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.pinned_tools, str) or not all(isinstance(name, str) for name in self.pinned_tools):
+            raise ContextError("Budget pinned_tools takes a list of tool names, such as ['search'].")
         for setting, values in (("caps", self.caps), ("minimums", self.minimums)):
             for section, tokens in values.items():
                 if section not in SECTIONS:
@@ -35,10 +40,17 @@ class Compaction:
     """The share kept as the newest whole steps."""
     digest: float = 0.35
     """The most that the digest takes."""
+    strategies: Mapping[str, Strategy] = field(default_factory=dict)
+    """How to compress history, newest or notes, where not by the default. See `langgraph_ctx.strategies`."""
     keep_channel: bool = False
     """Leave the message channel whole, and change only what the model sees."""
 
     def __post_init__(self) -> None:
+        for section, strategy in self.strategies.items():
+            if section not in ("history", "newest", "notes"):
+                raise ContextError(f"No strategy applies to {section!r}. Use history, newest or notes.")
+            if isinstance(strategy, type) or not callable(getattr(strategy, "compress", None)):
+                raise ContextError(f"The strategy for {section} is {strategy!r}. Give an object such as Selective().")
         if min(self.recent, self.digest) < 0 or self.recent + self.digest > 0.8:
             raise ContextError(
                 f"Compaction(recent={self.recent}, digest={self.digest}) leaves the window no room to grow. "

@@ -1,11 +1,13 @@
 """The graph state that the pipeline needs, and its reducers."""
 
+import uuid
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain_core.messages import AnyMessage
 from langgraph.graph.message import add_messages
 
 from langgraph_ctx.window.ledger import STATE_FORMAT, merge_ledgers
+from langgraph_ctx.window.messages import printable
 from langgraph_ctx.window.notes import merge_notes
 from langgraph_ctx.window.problems import check_format
 
@@ -22,6 +24,11 @@ def merge_context(left: dict[str, Any] | None, right: dict[str, Any] | None) -> 
         # A node that returns its whole input hands back windows that are out of date.
         windows[node] = max(window, windows.get(node, {}), key=lambda w: w.get("calls", 0))
     return {"format": STATE_FORMAT, **left, **right, "ledgers": ledgers, "windows": windows}
+
+
+def boundary_request(focus: str, by: str) -> dict[str, Any]:
+    """An update for the `ctx` key, which the next call answers with a boundary."""
+    return {"boundary": {"id": uuid.uuid4().hex[:12], "focus": printable(focus[:1_000]), "by": by}}
 
 
 class ContextState(TypedDict):

@@ -14,10 +14,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
-from langgraph_ctx import ContextEngineer, ContextState
+from langgraph_ctx import ContextEngineer, ContextState, Retrieval
 from langgraph_ctx.testing import ScriptedModel, tool_call
 
 WAYS = ["middleware", "attach", "node", "nodes"]
+WORDS_ALONE = Retrieval(embeddings=False)
 SYSTEM = "You are a careful operator."
 
 
@@ -61,14 +62,16 @@ def build(way, engineer, model, tools, system=SYSTEM, **options):
     context = [("context", engineer.node(tools=tools, system=system))]
     context = context if way == "node" else engineer.nodes(tools=tools, system=system)
     builder = StateGraph(ContextState).add_sequence([*context, ("agent", agent)])
-    builder.add_node("tools", ToolNode([*tools, *engineer.tools]))
+    builder.add_node("tools", engineer.tool_node(tools))
     builder.add_edge(START, context[0][0]).add_conditional_edges("agent", tools_condition)
     return builder.add_edge("tools", context[0][0]).compile(**options)
 
 
 class App:
     def __init__(self, storage, replies=(), way="middleware", tools=(look,), system=SYSTEM, saver=None, **settings):
-        self.engineer = ContextEngineer(**{"max_tokens": 1500, "storage": storage, **settings})
+        self.engineer = ContextEngineer(
+            **{"max_tokens": 1500, "storage": storage, "retrieval": WORDS_ALONE, **settings}
+        )
         self.model = ScriptedModel(replies if callable(replies) else list(replies), default="Noted.")
         self.saver = InMemorySaver() if saver is None else saver
         self.graph = build(way, self.engineer, self.model, list(tools), system, checkpointer=self.saver or None)

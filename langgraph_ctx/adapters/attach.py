@@ -13,6 +13,7 @@ from langgraph.prebuilt import ToolNode
 
 from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.attached import Setup, Visit
+from langgraph_ctx.adapters.guard import can_withhold, guarded
 from langgraph_ctx.nodes.pipeline import pipeline
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.nodes.toolset import name_clash
@@ -49,7 +50,9 @@ def attach(
             if clash := {tool.name for tool in theirs} & {tool.name for tool in ours}:
                 raise name_clash(clash)
             likely, runnable = [*likely, *theirs], ours
-            wider.nodes[name] = replace(spec, runnable=internals.with_tools(tool_node, ours))
+            wider.nodes[name] = replace(spec, runnable=guarded(services, tool_node, ours))
+    if can_withhold(services) and not any(isinstance(spec.runnable, ToolNode) for spec in builder.nodes.values()):
+        raise ContextError("A rule withholds tools, and that is enforced in a ToolNode. Run the graph's tools in one.")
     for name in dict.fromkeys(names):
         spec = builder.nodes[name]
         wrapped = _wrap(services, name, spec.runnable, replace(setup, likely_tools=likely), runnable)

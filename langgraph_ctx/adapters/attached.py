@@ -19,7 +19,8 @@ from langgraph.types import Command, Send
 
 from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.exchange import Exchange
-from langgraph_ctx.adapters.site import as_messages, can_edit, field_of, locate, messages_of, our_state
+from langgraph_ctx.adapters.site import as_messages, can_edit, field_of, locate, messages_of, our_state, whole_state
+from langgraph_ctx.compress.side_call import SIDE_CALL
 from langgraph_ctx.nodes.call import RECALL_TOOL, Inputs
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.window.messages import wire_hash
@@ -42,6 +43,7 @@ class Setup:
     system: Sequence[BaseMessage] = ()
     tools: Sequence[Any] = ()
     our_tools: Sequence[Any] = ()
+    model: Any = None
     extra: int = 0  # tokens of any other messages
     bound: bool = False  # the node binds through us, so its tools can be chosen
     complete: bool = False
@@ -71,7 +73,8 @@ class Visit(BaseCallbackHandler):
             fixed_tools=not setup.bound,
             overhead=setup.extra if setup.bound else self._overhead(window.get("overhead", -1)),
             binds_recall=not setup.bound and window.get("can_recall", False),
-            state=state,
+            model=setup.model,
+            state=whole_state(services, config, state),
             **ours,
         )
         self.exchange = Exchange(services, site, inputs, config)
@@ -103,7 +106,8 @@ class Visit(BaseCallbackHandler):
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
     ) -> None:
         """Of the node's model calls, the first that carries the window is the one to measure and record."""
-        if self._run is not None or self.setup.bound or not self.carries_window(messages[0]):
+        taken = self._run is not None or self.setup.bound or SIDE_CALL in (kwargs.get("tags") or ())
+        if taken or not self.carries_window(messages[0]):
             return
         parameters = kwargs.get("invocation_params") or {}
         self._run = run_id

@@ -105,3 +105,15 @@ def with_tools(tool_node: ToolNode, tools: Sequence[Any]) -> ToolNode:
     wider._injected_args = {**tool_node._injected_args, **extra._injected_args}
     wider.func, wider.afunc = wider._func, wider._afunc
     return wider
+
+
+def wrap_tools(tool_node: ToolNode, wrap: Callable[..., Any], awrap: Callable[..., Any]) -> None:
+    """Adds a wrapper inside the node's own, so that it sees each call as it is finally made."""
+
+    def inside(outer: Any, inner: Callable[..., Any]) -> Any:
+        return inner if outer is None else lambda request, run: outer(request, lambda final: inner(final, run))
+
+    own, aown = tool_node._wrap_tool_call, tool_node._awrap_tool_call
+    tool_node._wrap_tool_call = inside(own, wrap)
+    if aown or not own:  # with only a sync wrapper, the node uses that in async runs too
+        tool_node._awrap_tool_call = inside(aown, awrap)

@@ -1,8 +1,9 @@
 """The pipeline as middleware for `create_agent`, and so for deep agents."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, Required
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
@@ -13,18 +14,22 @@ from langchain.agents.middleware.types import (
     OmitFromOutput,
     PrivateStateAttr,
 )
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from langchain_core.tools import BaseTool
+from langgraph.channels.delta import DeltaChannel
 from langgraph.config import get_config
+from langgraph.graph.message import add_messages
 from langgraph.types import Command
 
 from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.exchange import Exchange
+from langgraph_ctx.adapters.guard import refusal
 from langgraph_ctx.adapters.site import locate, our_state
 from langgraph_ctx.nodes.call import Inputs
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.nodes.toolset import name_clash
 from langgraph_ctx.state import merge_context
+from langgraph_ctx.window.messages import strings
 from langgraph_ctx.window.notes import merge_notes
 from langgraph_ctx.window.record import Request
 
@@ -34,10 +39,17 @@ class _State(AgentState[Any]):
     ctx_notes: NotRequired[Annotated[dict[str, Any], OmitFromOutput, merge_notes]]
 
 
-class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
-    state_schema = _State
+def _fold_messages(messages: Any, writes: Sequence[Any]) -> Any:
+    return functools.reduce(add_messages, writes, messages or [])
 
-    def __init__(self, services: Services, tools: Sequence[BaseTool]) -> None:
+
+class _DeltaState(_State):
+    messages: Required[Annotated[list[AnyMessage], DeltaChannel(_fold_messages, snapshot_frequency=50)]]  # type: ignore[misc]
+
+
+class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
+    def __init__(self, services: Services, tools: Sequence[BaseTool], delta: bool) -> None:
+        self.state_schema = _DeltaState if delta else _State
         self._services = services
         self.tools = list(tools)
 
@@ -73,6 +85,8 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             tools=theirs,
             our_tools=ours,
             overhead=self._format_tokens(request.response_format),
+            pinned=list(strings(request.tool_choice)),
+            model=request.model,
             state=request.state,
             **our_state(config),
         )
@@ -93,6 +107,16 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         if rewrites := update.get("messages"):
             internals.join_writes(exchange.config, "messages", rewrites)
         return ExtendedModelResponse(response, Command(update=update))
+
+
+class GuardedMiddleware(ContextMiddleware):
+    """For an engineer with rules. Without any, tool calls are spared the extra hook."""
+
+    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return refusal(self._services, request) or handler(request)
+
+    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        return refusal(self._services, request) or await handler(request)
 
 
 def _with(request: ModelRequest[Any], model: Any, sent: Request) -> ModelRequest[Any]:

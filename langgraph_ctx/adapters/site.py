@@ -51,7 +51,8 @@ def locate(services: Services, config: RunnableConfig, name: str | None = None, 
 
 
 def user_of(services: Services, config: RunnableConfig) -> str | None:
-    user = config.get("configurable", {}).get("user_id")
+    scope = services.retrieval.scope
+    user = scope(config) if scope else config.get("configurable", {}).get("user_id")
     return None if user in (None, "") else str(user)
 
 
@@ -93,6 +94,14 @@ def messages_of(state: Any, key: str) -> list[BaseMessage]:
 def as_messages(value: Any) -> list[BaseMessage]:
     values = value if isinstance(value, list) else [value]
     return [m if isinstance(m, BaseMessage) else convert_to_messages([m])[0] for m in values]
+
+
+def whole_state(services: Services, config: RunnableConfig, state: Any) -> Any:
+    """What prompts and rules read: the graph's state, also where a node's input has only some of its keys."""
+    if not (services.rules or services.prompt) or not isinstance(state, Mapping | list):
+        return state
+    keys = [key for key in internals.channels(config) if ":" not in key and not key.startswith("__")]
+    return {**internals.read(config, keys), **(state if isinstance(state, Mapping) else {})}
 
 
 def our_state(config: RunnableConfig) -> dict[str, Any]:

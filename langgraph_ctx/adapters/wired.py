@@ -13,14 +13,16 @@ from langgraph.runtime import get_runtime
 
 from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.exchange import finish, request_of
+from langgraph_ctx.adapters.guard import can_withhold
 from langgraph_ctx.adapters.site import field_of, locate, messages_of, our_state
 from langgraph_ctx.nodes import pipeline
 from langgraph_ctx.nodes.call import Call, Inputs, Site
 from langgraph_ctx.nodes.order import lay_out
 from langgraph_ctx.nodes.outcome import Outcome
-from langgraph_ctx.nodes.select import gather_system
+from langgraph_ctx.nodes.select import gather_instructions
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.nodes.toolset import recorded_tools
+from langgraph_ctx.providers.markers import mark
 from langgraph_ctx.window.cache import Recent
 from langgraph_ctx.window.problems import ContextError
 from langgraph_ctx.window.reconcile import reconcile
@@ -80,6 +82,8 @@ class Wiring:
     def _call(self, state: Any, config: RunnableConfig) -> Call:
         if "ctx" not in internals.channels(config):
             raise ContextError("This graph's state has no 'ctx' key. Let the state class inherit from ContextState.")
+        if can_withhold(self.services) and self.tools and not self.services.guarded:
+            raise ContextError("A rule withholds tools, which ToolNode would still run. Use engineer.tool_node(tools).")
         site = locate(self.services, config, self.name)
         if site.detached:
             raise ContextError("A context node cannot pass its request on from a Send. Use attach on the LLM node.")
@@ -89,19 +93,20 @@ class Wiring:
         messages = messages_of(state, self.services.messages_key)
         return Inputs(messages, system=self.system, tools=self.tools, our_tools=self.our_tools, state=state, **ours)
 
-    def request(self, state: Any, node: str, context: Any) -> Request:
+    def request(self, state: Any, node: str, context: Any, model: Any) -> Request:
         """The request that the context node prepared, from the state alone."""
         scope = node.removesuffix(self.name) + self.services.messages_key
         saved, notes = field_of(state, "ctx"), field_of(state, "ctx_notes") or {}
         call = Call(self.services, Site(node, scope), self._inputs(state, saved=saved, notes=notes, context=context))
         call.changes = reconcile(call.inputs.messages, call.ledger, {})
-        gather_system(call)
+        gather_instructions(call, step=call.window.calls)
         call.tools = recorded_tools(call)
         lay_out(call)
-        return request_of(call)
+        request = request_of(call)
+        return request if model is None else request._replace(messages=mark(model, call.parts))
 
 
-def find_request(wirings: Mapping[str, Wiring], state: Any, name: str | None) -> Request:
+def find_request(wirings: Mapping[str, Wiring], state: Any, name: str | None, model: Any) -> Request:
     saved = field_of(state, "ctx") or {}
     node = saved.get("last", "")
     if name is not None:
@@ -116,7 +121,7 @@ def find_request(wirings: Mapping[str, Wiring], state: Any, name: str | None) ->
         context = get_runtime().context
     except (RuntimeError, AttributeError):  # outside a run
         context = None
-    return wiring.request(state, node, context)
+    return wiring.request(state, node, context, model)
 
 
 def _node(func: Callable[..., dict[str, Any]], name: str) -> Runnable[Any, Any]:

@@ -12,10 +12,10 @@ from langgraph_ctx.window.media import media_tokens
 from langgraph_ctx.window.messages import MEDIA, blocks, body_of, calls, printable, role, to_json
 from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.tags import defuse
-from langgraph_ctx.window.tokens import PER_CALL, PER_MESSAGE, Count, clip
+from langgraph_ctx.window.tokens import PER_CALL, PER_MESSAGE, Count
 
 SHORTENED = "[Shortened."
-Shrinker = Callable[[str, int], str]
+Shrinker = Callable[[int], str]  # the app's own strategy, given a limit; empty if there is none
 
 
 def media_size(message: BaseMessage) -> int:
@@ -51,8 +51,8 @@ def shrunk_view(
         left = min(cap, left - sum(count(to_json(call["args"])) for call in view["calls"]))
     if text_size > left:
         left = max(left, 0)
-        if shrinker:
-            body = clip(defuse(printable(shrinker(body, left))), left, count)
+        if shrinker and (own := shrinker(left)):
+            body = own
         elif role(message) == "tool":
             body = shrink(body, left, count, query).text
         else:

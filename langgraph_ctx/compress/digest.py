@@ -1,14 +1,12 @@
 """Writes the digest: the one message that stands for everything outside the window. It needs no model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from langgraph_ctx.compress.outline import Outline
 from langgraph_ctx.compress.step_log import Handle, StepLog
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.window.ledger import Entry
-from langgraph_ctx.window.notes import show_notes
 from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.tags import defuse, quoted, tagged
 from langgraph_ctx.window.tokens import Count
@@ -24,12 +22,11 @@ class Material:
     count: Count
     handle: Handle
     shown: str  # the text that stays in the window
-    notes: Mapping[str, Any]
+    notes: Callable[[int], str]  # each of these is given a limit
     notes_limit: int
     can_recall: bool
-    summary: str = ""
+    summary: Callable[[int], str] | None = None
     unreachable: str = ""  # the last digest, when the archive behind it cannot be read
-    body: Callable[[int], str] | None = None  # a strategy's account, in place of the step log
 
 
 def write_digest(material: Material, limit: int) -> str:
@@ -51,18 +48,17 @@ def write_digest(material: Material, limit: int) -> str:
                 parts[name] = text
                 left -= size
 
-    if material.notes:
-        add("notes", material.notes_limit, lambda room: show_notes(material.notes, room, count))
+    add("notes", material.notes_limit, material.notes)
     if material.unreachable:
         before = defuse(material.unreachable.split("\n", 2)[-1])
         add("earlier", left * 2 // 3, lambda room: excerpt(before, room, count, ""))
-    has_steps = material.body or any(action.tool for action in outline.actions.values())
+    has_steps = material.summary or any(action.tool for action in outline.actions.values())
     share = max(int(left * (USER_SHARE if has_steps else 0.7)), rules_size(outline, count) + 60)
     add("user", share, lambda room: _user_words(material, room))
     if material.summary:
-        add("summary", left * 2 // 3, lambda room: excerpt(defuse(material.summary), room, count, ""))
+        add("summary", left * 7 // 10, material.summary)
     shown = "\n".join([material.shown, *parts.values()])
-    add("steps", left, material.body or StepLog(outline, count, material.handle, shown).write)
+    add("steps", left, StepLog(outline, count, material.handle, shown).write)
     order = ("earlier", "user", "notes", "steps", "summary")
     return tagged("digest", "\n".join([opening, *(tagged(name, parts[name]) for name in order if name in parts)]))
 

@@ -38,7 +38,9 @@ _STANDING = re.compile(
     r"|nunca|siempre|jamais|toujours|niemals|никогда|всегда)|不要|必须|禁止|永远|务必|絶対|必ず",
     re.IGNORECASE,
 )
-_ANNOUNCING = re.compile(r"\b(?:let['’]s|let me|I will|I['’]ll|I need to|I am going to|I should|I want to)\b", re.IGNORECASE)
+_ANNOUNCING = re.compile(
+    r"\b(?:let['’]s|let me|I will|I['’]ll|I need to|I am going to|I should|I want to)\b", re.IGNORECASE
+)
 _EXIT = re.compile(r"(?:return|exit)[ _]?(?:code|status)\W{1,4}?(-?\d+)", re.IGNORECASE)
 _FAILURE = re.compile(
     r'\W{0,3}(?:error|exception|traceback|fatal|failed)\b(?!"\s*:\s*(?:null|false|""|0))', re.IGNORECASE

@@ -62,7 +62,9 @@ class StepLog:
         actions, misses = self._outline.actions, 0
         keys: set[tuple[int, str]] = set()
         now = max(actions, default=0)
-        facts = [fact for fact in self._outline.working_set.facts.values() if fact.action in actions and fact.priority(now)]
+        facts = [
+            fact for fact in self._outline.working_set.facts.values() if fact.action in actions and fact.priority(now)
+        ]
         ranked = sorted(facts, key=lambda fact: -fact.priority(now))[:MAX_CANDIDATES]
         # A step's own line costs as much as several facts, so a lone fact must be worth more than one of many.
         company = Counter(fact.action for fact in ranked[: self._left // 8])

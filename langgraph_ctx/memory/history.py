@@ -36,6 +36,7 @@ class ThreadCache:
         self.passages = Passages()
         self.folded: set[str] = set()  # keys of the messages in `outline`
         self.outline: Any = None
+        self.compressed = ("", "")  # the last text from a strategy, under a hash of its input
 
     def chain_to(self, head: str, archive: Archive | None) -> Chain:
         if not head:

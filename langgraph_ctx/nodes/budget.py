@@ -19,6 +19,10 @@ def budget(call: Call) -> None:
     if room < LEAST_ROOM or sizes["system"] > call.cap("system", sizes["system"]):
         raise too_large(call)
     call.window.room = room
+    asked = call.inputs.saved.get("boundary") or {}
+    if asked and asked["id"] != call.ledger.answered and not call.site.detached:
+        call.ledger.answered, call.focus = asked["id"], asked["focus"]
+        call.boundary = f"the {asked['by']} asked for one"
     call.boundary = call.boundary or _pressure(call, sizes)
     recall = recall_demand(call)
     if recall.minimum > call.free and not call.boundary:

@@ -13,6 +13,7 @@ from langgraph_ctx.memory.archive import Archive
 from langgraph_ctx.memory.history import Chain, History, ThreadCache
 from langgraph_ctx.memory.recall import Hit
 from langgraph_ctx.nodes.services import Services
+from langgraph_ctx.prompting.rules import Rule
 from langgraph_ctx.window.ledger import STATE_FORMAT, Entry, Item, Ledger, Window, copied
 from langgraph_ctx.window.messages import checksum, readable
 from langgraph_ctx.window.problems import cause, check_format
@@ -23,7 +24,7 @@ from langgraph_ctx.window.sections import SECTIONS
 from langgraph_ctx.window.steps import Step
 from langgraph_ctx.window.tokens import PER_REQUEST
 
-RECALL_TOOL = "ctx_recall"
+RECALL_TOOL, FIND_TOOL, COMPACT_TOOL = "ctx_recall", "ctx_find_tools", "ctx_compact"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Inputs:
     overhead: int = 0  # tokens that the node adds unseen
     upgraded: bool = False  # the call goes to the fallback model, with its budget
     scale: float = 0.0  # overrides the window's, after an overflow
+    pinned: Sequence[str] = ()  # tools that this call must have
+    model: Any = None
     state: Any = None
     context: Any = None
 
@@ -68,6 +71,7 @@ class Working:
     chain: Chain = field(default_factory=Chain)
     unreachable: bool = False  # the archive could not be read or written, so nothing may leave the channel
     system: list[BaseMessage] = field(default_factory=list)
+    rules: list[Rule] = field(default_factory=list)  # in force, highest priority first
     tools: list[Tool] = field(default_factory=list)
     task: Step | None = None
     steps: list[Step] = field(default_factory=list)
@@ -75,6 +79,7 @@ class Working:
     shares: dict[str, int] = field(default_factory=dict)
     hits: list[Hit] = field(default_factory=list)
     boundary: str | None = None  # why this call has one
+    focus: str = ""  # what the one who asked for it wants kept
     rewrites: list[BaseMessage] = field(default_factory=list)  # updates for the message channel
     events: list[dict[str, Any]] = field(default_factory=list)
 

@@ -1,11 +1,16 @@
 """Compact: when history is over its share, rebuild the window as the task, a digest and the newest steps."""
 
+import functools
+from collections.abc import Callable
+
 from langgraph_ctx.compress.arrival import SHORTENED
 from langgraph_ctx.compress.digest import Material, rules_size, write_digest
 from langgraph_ctx.compress.outline import Outline
+from langgraph_ctx.nodes import custom
 from langgraph_ctx.nodes.budget import digest_limit, history_room, least_digest, too_large
 from langgraph_ctx.nodes.call import Call
-from langgraph_ctx.nodes.order import announce_notes, lay_out
+from langgraph_ctx.nodes.order import announce_notes, announce_rules, current_digest, lay_out, notes_text
+from langgraph_ctx.nodes.query import request_text
 from langgraph_ctx.nodes.release import release
 from langgraph_ctx.nodes.select import fit, start_window
 from langgraph_ctx.window.messages import printable, readable, text_of
@@ -25,18 +30,18 @@ def compact(call: Call) -> None:
 
 
 def _boundary(call: Call) -> None:
-    ledger, previous = call.ledger, call.changes.digest
+    ledger = call.ledger
     task = None if TASK in call.inputs.notes else call.task
     if not call.has_outside and TASK not in call.inputs.notes:
         task = next((step for step in call.steps if step.role == "user"), None)
     steps = [step for step in (call.task, *call.steps) if step and step is not task]
-    tools = call.window.tools
+    before, earlier = call.parts, current_digest(call)
     ledger.boundaries += 1
     start_window(call)
-    call.window.tools = tools
     lay_out(call)
+    announce_rules(call, leading=True)
 
-    room = call.room - call.shares["rules"]
+    room = call.room - call.sections()["rules"]
     floor = call.shares["notes"] + max(least_digest(call), 14) * (len(steps) > 1 or call.has_outside)
     pinned = task
     task, newest = _make_essentials_fit(call, task, steps[-1] if steps else None, room - floor)
@@ -60,8 +65,9 @@ def _boundary(call: Call) -> None:
         most = digest_limit(call) + call.shares["notes"]
         staying = [item for step in (task, *kept) if step for item in step.items]
         shown = "\n".join(readable(p.message) for p in call.parts if any(p.item is item for item in staying))
-        old = text_of(previous.message) if previous and call.unreachable and ledger.sealed else ""
-        ledger.digest = _digest(call, min(spare, max(most, floor)), room - essentials, shown, old) or EMPTY_DIGEST
+        focus = call.focus or request_text(call)
+        summary = functools.partial(custom.summary, call, before, text_of(earlier) if earlier else "", focus)
+        ledger.digest = _digest(call, min(spare, max(most, floor)), room - essentials, shown, summary) or EMPTY_DIGEST
         ledger.digest_notes = note_hashes(call.inputs.notes)
     call.window.notes = dict(ledger.digest_notes)
     lay_out(call)
@@ -110,20 +116,22 @@ def _evict(call: Call, step: Step) -> None:
         call.note("evicted", f"older than the newest steps when {call.boundary}", item.entry, tokens[item.entry.key])
 
 
-def _digest(call: Call, limit: int, most: int, shown: str, old: str) -> str:
+def _digest(call: Call, limit: int, most: int, shown: str, summary: Callable[[int], str]) -> str:
     """`most` is all that there is room for: the user's standing rules may take from the recall's share."""
     with call.cache.lock:
         outline = _outline(call)
         limit = min(max(limit, min(rules_size(outline, call.count) + 50, history_room(call) // 6)), most)
+        stored = call.changes.digest
         material = Material(
             outline=outline,
             count=call.count,
             handle=call.handle,
             shown=shown,
-            notes=call.inputs.notes,
+            notes=functools.partial(notes_text, call, call.inputs.notes),
             notes_limit=call.shares["notes"],
             can_recall=call.window.can_recall,
-            unreachable=old,
+            summary=summary if "history" in call.services.strategies else None,
+            unreachable=text_of(stored.message) if stored and call.unreachable and call.ledger.sealed else "",
         )
         return printable(write_digest(material, limit - PER_MESSAGE - 2))
 

@@ -32,8 +32,8 @@ def read(call: Call) -> None:
 
     windows = call.inputs.saved.get("windows", {}).values()
     recalled = {key for window in windows for block in window.get("blocks", ()) for key in block["sources"]}
-    if changes.cleared or any(e.out or e.key in recalled or ledger.summary for e in changes.dropped):
-        call.boundary, ledger.summary = "the app edited or removed earlier messages", ""
+    if changes.cleared or any(e.out or e.key in recalled or ledger.summarized for e in changes.dropped):
+        call.boundary, ledger.summarized = "the app edited or removed earlier messages", False
     elif changes.digest and changes.digest.entry.key != ledger.digest_key and not ledger.digest:
         call.boundary = "the digest was changed by the app or a parallel node"
 
@@ -49,7 +49,7 @@ def _load_chain(call: Call) -> None:
             raise
         call.services.caches.drop(call.archive.thread)
         del call.cache
-        ledger.head, ledger.sealed, ledger.summary, ledger.unsaved = "", 0, "", True
+        ledger.head, ledger.sealed, ledger.summarized, ledger.unsaved = "", 0, False, True
         call.boundary = "the thread's archive was deleted"
 
 
@@ -100,6 +100,7 @@ def archive(call: Call) -> None:
             call.rewrites += [update for message in changes.repeats for update in removal(message)]
         if changes.dropped and not (call.site.detached or call.site.nested):
             call.archive.erase(changes.dropped, own)
+            call.services.knowledge.forget_edits(call.archive.thread)
 
 
 def removal(message: BaseMessage) -> list[BaseMessage]:

@@ -3,23 +3,27 @@
 tools | system prompt | rules || task | digest | recent steps ... | recalled | newest message
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
+from langgraph_ctx.nodes import custom
 from langgraph_ctx.nodes.call import Call
-from langgraph_ctx.window.messages import printable, readable
-from langgraph_ctx.window.notes import note_hashes, show_notes
+from langgraph_ctx.window.messages import calls, checksum, printable
+from langgraph_ctx.window.notes import note_hashes, note_text, show_notes
 from langgraph_ctx.window.render import Layout, injected, render
 from langgraph_ctx.window.schemas import tools_hash
 from langgraph_ctx.window.steps import group
-from langgraph_ctx.window.tags import tagged
+from langgraph_ctx.window.tags import defuse, quoted, tagged
 
-NOTES_SHARE = 0.2  # of the room
+NOTES_SHARE = RULES_SHARE = 0.2  # of the room
+RULES_FRAME = 24  # tokens around the rules
 
 
 def order(call: Call) -> None:
     lay_out(call)
+    announce_rules(call, leading=call.window.sent.get("boundaries") != call.ledger.boundaries)
     announce_notes(call)
 
 
@@ -60,8 +64,42 @@ def inject(call: Call, kind: str, text: str, sources: Sequence[str] = (), leadin
     lay_out(call)
 
 
+def _limit(call: Call, section: str, share: float) -> int:
+    return call.cap(section, max(int(call.room * share), call.services.budget.minimums.get(section, 0)))
+
+
 def notes_limit(call: Call) -> int:
-    return call.cap("notes", max(int(call.room * NOTES_SHARE), call.services.budget.minimums.get("notes", 0)))
+    return _limit(call, "notes", NOTES_SHARE)
+
+
+def announce_rules(call: Call, leading: bool) -> None:
+    """States the rules in force: all at the head of a new window, and after that only what changes."""
+    left, texts = _limit(call, "rules", RULES_SHARE) - RULES_FRAME, {}
+    for rule in (rule for rule in call.rules if rule.text.strip()):
+        text = quoted(rule.name, rule.text)
+        if (tokens := call.count(text) + 1) <= left:
+            texts[rule.name], left = text, left - tokens
+        else:
+            call.note("dropped", "rules of higher priority fill the rules' share", tokens=tokens, name=rule.name)
+    told, call.window.rules = call.window.rules, {name: checksum(text, 4) for name, text in texts.items()}
+    new = [name for name in texts if told.get(name) != call.window.rules[name]]
+    ended = [name for name in told if name not in texts and all(rule.name != name for rule in call.rules)]
+    call.window.rules.update({name: told[name] for name in told if name not in texts and name not in ended})
+    lines = ["The application's rules in force:", *(texts[name] for name in new)] if new else []
+    lines += [defuse(f"No longer in force: {', '.join(ended)}.")] if ended else []
+    if lines:
+        inject(call, "rules", tagged("rules", "\n".join(lines)), leading=leading)
+        call.note("appended", "the rules in force changed", name=", ".join([*new, *ended]))
+
+
+def notes_text(call: Call, notes: Mapping[str, Any], limit: int) -> str:
+    """The notes in at most `limit` tokens, by the app's strategy if they do not fit and it has one."""
+    if "notes" in call.services.strategies:
+        messages = [HumanMessage(f"{key}: {note_text(note)}") for key, note in notes.items() if note is not None]
+        fits = sum(map(call.counter.message, messages)) <= limit
+        if not fits and (text := custom.compress(call, "notes", messages, ["note"] * len(messages), limit, "")):
+            return text
+    return show_notes(notes, limit, call.count)
 
 
 def announce_notes(call: Call) -> None:
@@ -71,10 +109,9 @@ def announce_notes(call: Call) -> None:
     changed = {key: notes.get(key) for key in (*seen, *notes) if hashes.get(key) != seen.get(key)}
     call.window.notes = hashes
     if changed and call.steps:  # what the model has just written itself, it can read in its own call
-        written = readable(call.steps[-1].lead.message) if call.steps[-1].role == "assistant" else ""
-        changed = {
-            k: v for k, v in changed.items() if not (isinstance(v, str) and f"={k}," in written and v in written)
-        }
-    if changed and (text := show_notes(changed, notes_limit(call) - 20, call.count)):
+        made = (c["args"] for c in calls(call.steps[-1].lead.message) if c["name"] == "ctx_note")
+        written = [(arguments.get("key"), arguments.get("text")) for arguments in made]
+        changed = {key: note for key, note in changed.items() if (key, note) not in written}
+    if changed and (text := notes_text(call, changed, notes_limit(call) - 20)):
         inject(call, "notes", tagged("notes", text))
         call.note("appended", "the notes changed", name=", ".join(changed) if not call.services.redact else "notes")

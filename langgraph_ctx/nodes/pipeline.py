@@ -49,6 +49,7 @@ def run(call: Call, config: RunnableConfig) -> Call:
     """Traced under the LLM node, but a run of its own: it has no part in the app's streams, steps or interrupts."""
     own: RunnableConfig = {
         "callbacks": config.get("callbacks"),
+        "metadata": call.services.described_run,
         "recursion_limit": 2 * len(STAGES),
         "configurable": {"thread_id": call.site.thread or "context"},
     }

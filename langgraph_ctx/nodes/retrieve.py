@@ -4,7 +4,7 @@ from langgraph_ctx.memory.block import recall_block, tokens_of
 from langgraph_ctx.memory.recall import Hit, search_thread
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.nodes.order import inject
-from langgraph_ctx.nodes.select import request_text
+from langgraph_ctx.nodes.query import request_text
 from langgraph_ctx.window.messages import text_of
 from langgraph_ctx.window.sections import Demand
 from langgraph_ctx.window.tokens import PER_MESSAGE

@@ -1,14 +1,17 @@
 """Select: archive what is new, choose the tools, and shrink oversized messages once, as they arrive."""
 
-from langchain_core.messages import BaseMessage
+import functools
+
+from langchain_core.messages import BaseMessage, SystemMessage
 
 from langgraph_ctx.compress.arrival import media_size, shrunk_view
-from langgraph_ctx.nodes import intake
+from langgraph_ctx.nodes import custom, intake
 from langgraph_ctx.nodes.call import Call
+from langgraph_ctx.nodes.query import request_text
 from langgraph_ctx.nodes.toolset import choose_tools
-from langgraph_ctx.window.ledger import Entry, Item
-from langgraph_ctx.window.messages import readable, role, text_of
-from langgraph_ctx.window.notes import TASK, note_text
+from langgraph_ctx.prompting.rules import in_force
+from langgraph_ctx.window.ledger import Item
+from langgraph_ctx.window.messages import readable, role, text_of, wire_hash
 from langgraph_ctx.window.render import viewed
 from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.steps import Step, group
@@ -16,7 +19,6 @@ from langgraph_ctx.window.words import is_substantive
 
 LARGEST = 0.5  # of the room, for one message or one batch of results
 LARGEST_TASK = 0.65  # the first request is worth more than any result
-MAX_QUERY = 4_000  # characters
 
 
 def select(call: Call) -> None:
@@ -28,20 +30,25 @@ def select(call: Call) -> None:
     for item in call.changes.new:
         if role(item.message) == "user" and is_substantive(text_of(item.message)):
             call.ledger.request = item.entry.dump()
-    gather_system(call)
-    choose_tools(call, lambda: request_text(call))
+    gather_instructions(call)
+    choose_tools(call)
     _admit(call)
 
 
 def start_window(call: Call) -> None:
     window = call.window
     window.boundaries, window.notes = call.ledger.boundaries, dict(call.ledger.digest_notes)
-    window.blocks, window.thinking, window.rules, window.tools = [], {}, {}, {}
+    window.blocks, window.thinking, window.rules = [], {}, {}
 
 
-def gather_system(call: Call) -> None:
-    """The system prompt, then each distinct system message of the channel, wherever it stood."""
-    found = [*call.inputs.system, *(item.message for item in call.items if role(item.message) == "system")]
+def gather_instructions(call: Call, step: int | None = None) -> None:
+    """The rules in force, and the system prompt followed by each distinct system message of the channel."""
+    services, inputs = call.services, call.inputs
+    call.rules = in_force(services.rules, inputs.state, inputs.context, step or call.window.calls + 1)
+    prompt = [SystemMessage(services.prompt.system(inputs.state, inputs.context))] if services.prompt else []
+    for message in prompt:
+        message.id = f"ctx-{wire_hash(message)}"
+    found = [*prompt, *inputs.system, *(item.message for item in call.items if role(item.message) == "system")]
     distinct: dict[str, BaseMessage] = {}
     for message in found:
         distinct.setdefault(str(message.content), message)
@@ -70,23 +77,6 @@ def calibrated(scale: float, reported: int, counted: int, limit: int) -> float:
     # searches on the provider's side also count as input.
     ratio = min(1.02 * reported / counted, 2.5 if counted > limit // 4 else 1.6)
     return round(max(ratio, (scale + ratio) / 2), 3)
-
-
-def request_text(call: Call) -> str:
-    """What the agent is working on: the latest substantive request, and for "yes, do it" what was offered."""
-    spoken = [item for item in call.items[-6:] if role(item.message) in ("user", "assistant")]
-    texts = []
-    if call.ledger.request:
-        ident = Entry.load(call.ledger.request).ident
-        entry = next((i.entry for i in call.items if i.entry.ident == ident), None) or call.chain.entries.get(ident)
-        with call.guard():
-            texts = [text_of(message) for _, message in call.history.load([entry] if entry else [])]
-    latest = next((at for at in reversed(range(len(spoken))) if role(spoken[at].message) == "user"), None)
-    if latest is not None and not is_substantive(text_of(spoken[latest].message)):
-        texts += [text_of(item.message) for item in spoken[max(latest - 1, 0) : latest + 1]]
-        texts += [note_text(call.inputs.notes[TASK])] if TASK in call.inputs.notes else []
-    half = MAX_QUERY // 2
-    return "\n".join(t if len(t) <= MAX_QUERY else f"{t[:half]}\n{t[-half:]}" for t in texts)
 
 
 def _admit(call: Call) -> None:
@@ -125,5 +115,6 @@ def fit(call: Call, step: Step, items: list[Item], limit: int, why: str, floor: 
             handle = call.handle(item.entry)
             can_open = call.window.can_recall and (call.archive or not call.site.detached)
             pointer = f"ctx_recall opens or searches the original, {handle}." if can_open else f"Original: {handle}."
-            call.ledger.views[item.entry.key] = shrunk_view(item.message, cap, call.count, query, pointer)
+            own = functools.partial(custom.compress, call, "newest", [item.message], [handle], focus=query)
+            call.ledger.views[item.entry.key] = shrunk_view(item.message, cap, call.count, query, pointer, own)
             call.note("shrunk", f"{why}: {tokens:,} tokens became {size(call, item):,}", item.entry, tokens)

@@ -29,6 +29,9 @@ class Recent(Generic[K, V]):
                 self._values.popitem(last=False)
         return value
 
+    def peek(self, key: K) -> V | None:
+        return self._values.get(key)
+
     def pop(self, key: K) -> V | None:
         with self._lock:
             return self._values.pop(key, None)

@@ -51,7 +51,7 @@ class Ledger:
     digest_ident: str = ""  # the message that the digest was written over
     digest_key: str = ""
     digest_notes: dict[str, str] = field(default_factory=dict)  # hashes of the notes that the digest shows
-    summary: str = ""  # the summarizer's last text, which the next summary builds on
+    summarized: bool = False  # the digest has a strategy's text, which the next one builds on
     task: str = ""  # the ident of the first request, once a boundary has pinned it
     request: str = ""  # the entry of the latest substantive request
     unsaved: bool = False  # the archive missed a write, so the next call writes the whole window
@@ -72,8 +72,8 @@ class Window:
     blocks: list[dict[str, Any]] = field(default_factory=list)  # injected text: kind, text, step, before, sources
     notes: dict[str, str] = field(default_factory=dict)  # hashes of the notes shown so far
     rules: dict[str, str] = field(default_factory=dict)  # hashes of the rules in force
-    tools: dict[str, bool] = field(default_factory=dict)  # when not all fit: name, and whether it is shortened
-    withheld: list[str] = field(default_factory=list)
+    tools: dict[str, bool] | None = None  # when not all fit: name, and whether it is shortened
+    catalogue: str = ""  # a hash of the tools that those were chosen from
     thinking: dict[str, str] = field(default_factory=dict)  # for each thinking message, the prefix it was made with
     sent: dict[str, Any] = field(default_factory=dict)  # the last request: hashes, length, tokens, reply
 

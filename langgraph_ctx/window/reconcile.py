@@ -49,7 +49,7 @@ def reconcile(channel: Sequence[BaseMessage], ledger: Ledger, sealed: Mapping[st
     if ledger.digest_ident and not _digest_stands(named, ledger, sealed):
         changes.cleared, sealed = True, {}
         ledger.head, ledger.sealed, ledger.digest_ident, ledger.digest_key = "", 0, "", ""
-        ledger.digest = ledger.summary = ""
+        ledger.digest, ledger.summarized = "", False
     for message, ident, key, wire in named:
         if ident == ledger.digest_ident:
             changes.digest = Item(Entry(ident, key, 0), message, wire)

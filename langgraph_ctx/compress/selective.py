@@ -1,0 +1,95 @@
+"""The selective strategy: the most important messages, word for word."""
+
+import json
+import re
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+
+from langgraph_ctx.compress.outline import standing_rules
+from langgraph_ctx.compress.side_call import ask, input_room
+from langgraph_ctx.compress.strategy import Job
+from langgraph_ctx.prompting.library import library_prompt
+from langgraph_ctx.window.messages import readable, role
+from langgraph_ctx.window.tags import defuse, quoted, tagged
+from langgraph_ctx.window.tokens import clip
+from langgraph_ctx.window.words import is_substantive, keywords, names
+
+MAX_CANDIDATES = 400
+MAX_PIECES = 20_000
+_ENTRY = re.compile(r"\n(?! )")  # an entry's later lines are indented
+_TELLING = re.compile(
+    r"\b(?:decid|agree|conclu|confirm|root cause|because|found|turns out|instead|fixed|error|fail|must|todo|deadline)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Selective:
+    """Keeps whole messages by importance, scored by a heuristic or, in batches, by `model`."""
+
+    model: Any = None
+    batch: int = 20
+    timeout: float = 60.0
+
+    def compress(self, job: Job) -> str:
+        entries = [entry for entry in _entries(job) if len(entry) < 12 * job.limit]
+        wanted = set(keywords(job.focus))
+        scores = [_importance(entry, wanted) + 0.5 * at / len(entries) for at, entry in enumerate(entries)]
+        ranked = sorted(range(len(entries)), key=lambda at: -scores[at])[:MAX_CANDIDATES]
+        if self.model is not None:
+            for at, score in self._judged(job, entries, sorted(ranked)).items():
+                scores[at] = score + scores[at] / 10
+        sizes = {at: job.count(entries[at]) + 1 for at in ranked}
+        kept, left = [], job.limit
+        for at in sorted(ranked, key=lambda at: -scores[at] / (sizes[at] + 40) ** 0.25):
+            if sizes[at] <= left:
+                kept.append(at)
+                left -= sizes[at]
+        return "\n".join(entries[at] for at in sorted(kept))
+
+    def _judged(self, job: Job, entries: list[str], chosen: list[int]) -> dict[int, float]:
+        """The model's scores. A batch that it gets wrong keeps the heuristic's."""
+        deadline = time.monotonic() + self.timeout
+        instruction = library_prompt("score", focus=defuse(clip(" ".join(job.focus.split()), 100, job.count)))
+        each = min((input_room(self.model, job.max_tokens) - job.count(instruction) - 30) // self.batch - 6, 150)
+        scores: dict[int, float] = {}
+        for start in range(0, len(chosen), self.batch):
+            if time.monotonic() >= deadline or each < 8:
+                break
+            batch = chosen[start : start + self.batch]
+            listed = (f"{n}. {clip(' '.join(entries[at].split()), each, job.count)}" for n, at in enumerate(batch, 1))
+            request = HumanMessage(f"{instruction}\n" + tagged("messages", defuse("\n".join(listed))))
+            try:
+                reply = ask(self.model, [request], deadline - time.monotonic())
+                values = [min(max(float(v), 0), 9) for v in json.loads(reply[reply.index("[") : reply.index("]") + 1])]
+                scores.update(dict(zip(batch, values, strict=True)))
+            except Exception:
+                continue
+        return scores
+
+
+def _entries(job: Job) -> list[str]:
+    """What earlier boundaries kept competes with what leaves now. One large message competes with itself, by parts."""
+    if job.section == "newest":
+        text = readable(job.messages[0])
+        parts = [
+            part for block in text.split("\n\n") for part in (block.split("\n") if len(block) > job.limit else [block])
+        ]
+        return list(dict.fromkeys(filter(str.strip, parts)))[:MAX_PIECES]
+    new = [quoted(f"{handle} {role(m)}", readable(m)) for handle, m in zip(job.handles, job.messages, strict=True)]
+    return [*(_ENTRY.split(job.previous) if job.previous else ()), *new]
+
+
+def _importance(entry: str, wanted: set[str]) -> float:
+    """From 0 to about 9, like the model's."""
+    label, _, text = entry.partition(": ")
+    text = text or entry
+    if not is_substantive(text):
+        return 0.0
+    score = 3.0 if label.endswith(" user") else 1.5 if label.endswith(" assistant") else 1.0
+    score += 3.0 * (label.endswith(" user") and bool(standing_rules(text)))
+    score += 1.5 * bool(_TELLING.search(text)) + min(len(names(text)), 3) / 2
+    return score + (2.0 * len(wanted.intersection(keywords(text))) / len(wanted) if wanted else 0.0)
