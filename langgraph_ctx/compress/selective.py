@@ -18,6 +18,7 @@ from langgraph_ctx.window.tokens import clip
 from langgraph_ctx.window.words import is_substantive, keywords, names
 
 MAX_CANDIDATES = 400
+ALIKE = 0.8  # of their words: two such messages say the same
 MAX_PIECES = 20_000
 _ENTRY = re.compile(r"\n(?! )")  # an entry's later lines are indented
 _TELLING = re.compile(
@@ -44,8 +45,11 @@ class Selective:
                 scores[at] = score + scores[at] / 10
         sizes = {at: job.count(entries[at]) + 1 for at in ranked}
         kept, left = [], job.limit
+        told: list[set[str]] = []
         for at in sorted(ranked, key=lambda at: -scores[at] / (sizes[at] + 40) ** 0.25):
-            if sizes[at] <= left:
+            about = _subject(entries[at])
+            if sizes[at] <= left and not any(len(about & other) > ALIKE * len(about | other) for other in told):
+                told.append(about)
                 kept.append(at)
                 left -= sizes[at]
         return "\n".join(entries[at] for at in sorted(kept))
@@ -81,6 +85,11 @@ def _entries(job: Job) -> list[str]:
         return list(dict.fromkeys(filter(str.strip, parts)))[:MAX_PIECES]
     new = [quoted(f"{handle} {role(m)}", readable(m)) for handle, m in zip(job.handles, job.messages, strict=True)]
     return [*(_ENTRY.split(job.previous) if job.previous else ()), *new]
+
+
+def _subject(entry: str) -> set[str]:
+    text = entry.partition(" ")[2]
+    return {word for word in keywords(text) if not word.isdigit()} | set(names(text))
 
 
 def _importance(entry: str, wanted: set[str]) -> float:

@@ -13,7 +13,8 @@ from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.providers.usage import model_name
-from langgraph_ctx.window.messages import readable, role, to_json
+from langgraph_ctx.window.messages import readable, role
+from langgraph_ctx.window.schemas import Schemas
 from langgraph_ctx.window.tags import defuse, quoted, tagged
 from langgraph_ctx.window.tokens import Counter, clip
 
@@ -34,7 +35,7 @@ class Summarize:
         focus = defuse(clip(" ".join(f"{self.focus} {job.focus}".split()), min(200, job.max_tokens // 20), job.count))
         instruction = library_prompt("summary", focus=focus or "the user's task", limit=job.limit * 2 // 3)
         room = input_room(self.model, job.max_tokens) - job.count(instruction) - 40
-        if job.cached and self._is(job.model) and _size(job) <= room:
+        if job.cached and self.shares_cache_with(job.model) and _size(job) <= room:
             # The same tools and messages as the last call, so nearly all of it is read from the provider's cache.
             model = self.model.bind_tools(job.cached.tools) if job.cached.tools else self.model
             try:
@@ -48,7 +49,7 @@ class Summarize:
             summary = ask(self.model, [request], deadline - time.monotonic())
         return summary
 
-    def _is(self, other: Any) -> bool:
+    def shares_cache_with(self, other: Any) -> bool:
         name = model_name(self.model)
         return self.model is other or (
             type(self.model) is type(other) and name is not None and name == model_name(other)
@@ -57,7 +58,8 @@ class Summarize:
 
 def _size(job: Job) -> int:
     messages, tools = job.cached or ((), ())
-    return sum(map(Counter(tokenizer=job.count).message, messages)) + sum(job.count(to_json(tool)) for tool in tools)
+    counter = Counter(tokenizer=job.count)
+    return sum(map(counter.message, messages)) + sum(t.tokens for t in Schemas(counter).of(tools))
 
 
 def _chunks(job: Job, size: int) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Ranks tools against a request, by words and, where there is an embedder, by vectors."""
 
-import os
 import re
 from collections.abc import Sequence
 
@@ -11,15 +10,10 @@ from langgraph_ctx.window.messages import printable, strings
 from langgraph_ctx.window.schemas import Tool, tools_hash
 from langgraph_ctx.window.words import keywords, words
 
-
-def P(k, d):
-    return float(os.environ.get(k, d))
-
-
-VECTOR_WEIGHT = P("VW", 1.5)
-CLAUSE_WEIGHT = P("CW", 0.8)  # a request of several parts needs a tool for each
-FAMILY_WEIGHT = P("FW", 0.5)  # tools listed together come from one toolkit or server, and are used together
-FAMILY_REACH = int(P("FR", 6))
+VECTOR_WEIGHT = 1.5
+CLAUSE_WEIGHT = 0.8  # a request of several parts needs a tool for each
+FAMILY_WEIGHT = 0.5  # tools listed together come from one toolkit or server, and are used together
+FAMILY_REACH = 6
 MAX_CLAUSES = 8
 _CLAUSES = re.compile(r"[.?!;,\n]\s|[。？！；，]|\b(?:and|then)\b")
 _INDEXES: Recent[str, WordIndex] = Recent(16)

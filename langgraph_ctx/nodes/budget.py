@@ -1,5 +1,6 @@
 """Budget: give each section its minimum, share the rest by demand, and decide whether history needs a boundary."""
 
+from langgraph_ctx.compress.summarize import Summarize
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.nodes.order import notes_limit
 from langgraph_ctx.nodes.retrieve import recall_demand
@@ -11,6 +12,7 @@ LEAST_ROOM = 24  # tokens: a user message that says anything at all
 LEAST_DIGEST = 0.1  # of the room, even beside a large recall
 LARGEST_DIGEST = 12_000  # tokens: beyond this a digest is no longer read with care
 DIGEST_FRAME = 250  # tokens on top of its share, for what every digest has: in a small window that is most of it
+INSTRUCTION = 600  # tokens, for the summarizer's prompt and its focus
 HEADROOM = 0.05  # of the room: left free by a boundary, whatever is recalled
 
 
@@ -34,7 +36,10 @@ def budget(call: Call) -> None:
 
 
 def _pressure(call: Call, sizes: dict[str, int]) -> str | None:
-    if call.free < 0:
+    # The agent's own model summarizes from its cache only if the instruction fits behind the window.
+    strategy = call.services.strategies.get("history")
+    rides = isinstance(strategy, Summarize) and strategy.shares_cache_with(call.inputs.model) and len(call.steps) > 3
+    if call.free < (min(INSTRUCTION, call.room // 6) if rides else 0):
         return "the window is full"
     over = [name for name in ("history", "notes", "rules") if sizes[name] > call.cap(name, sizes[name])]
     return f"{over[0]} is over its cap" if over else None

@@ -17,9 +17,7 @@ SHARE = 0.6  # of what the system prompt leaves: tools get this much however lon
 SLACK = 0.05  # and beyond that, whatever the messages leave but this
 OUR_SHARE = 0.3
 COMPACT_FROM = 4_000  # in a smaller room boundaries come so often that asking for one gains nothing
-SIZE_BIAS = float(
-    __import__("os").environ.get("SB", 0.15)
-)  # between two equal matches, the smaller schema leaves room for one more
+SIZE_BIAS = 0.15  # between two equal matches, the smaller schema leaves room for one more
 FOUND = 5
 ESSENTIAL = 3  # if one of the best few for a new request is not bound, the set is chosen again
 
@@ -99,9 +97,9 @@ def _select(call: Call, tools: list[Tool], share: int, floor: int, space: int) -
     held = window.tools if window.catalogue == tools_hash(tools) else None
     if held is not None:
         size = sum((tool.short if held[tool.name] else tool).tokens for tool in tools if tool.name in held)
-        if size > call.cap("tools", max(min(floor, space), space - _messages_demand(call))) or not set(found) <= set(
-            held
-        ):
+        if size > call.cap("tools", max(min(floor, space), space - _messages_demand(call))):
+            held, share = None, min(floor, share)  # history needs its room: give it up once, not a little each call
+        elif not set(found) <= set(held):
             held = None
         elif not requested or len(held) == len(tools):
             return

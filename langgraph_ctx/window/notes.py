@@ -82,9 +82,9 @@ def _fitted(key: str, note: Any, entry: str, limit: int, count: Count) -> str:
         return clip(entry, limit, count)
     order = sorted(range(len(note)), key=lambda at: (not note[at].startswith(TODO), note[at].startswith(DONE), -at))
     kept: list[int] = []
-    left = limit - count(key) - 10
+    left = limit - count(key) - 14
     for at in order:
-        if (left := left - count(note[at]) - 3) < 0 and kept:
+        if (left := left - count(note[at]) - 4) < 0 and kept:
             break
         kept.append(at)
     return clip(
