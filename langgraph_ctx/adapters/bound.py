@@ -11,6 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from langgraph_ctx.adapters.attached import Visit, current
 from langgraph_ctx.nodes.services import Services
+from langgraph_ctx.providers.marking import marking
 from langgraph_ctx.window.messages import role, wire_hash
 from langgraph_ctx.window.record import Request
 
@@ -27,7 +28,7 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> BaseMessage:
         visit, extra = self._adopt(input)
         if visit is None:
-            return self._plain().invoke(input, config, **kwargs)  # type: ignore[no-any-return]
+            return self._plain(input).invoke(input, config, **kwargs)  # type: ignore[no-any-return]
         reply: BaseMessage = visit.exchange.send(
             self._model, lambda model, sent: self._bind(model, sent.tools).invoke(extra(sent), config, **kwargs)
         )
@@ -39,7 +40,7 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
     ) -> BaseMessage:
         visit, extra = await asyncio.to_thread(self._adopt, input)
         if visit is None:
-            return await self._plain().ainvoke(input, config, **kwargs)  # type: ignore[no-any-return]
+            return await self._plain(input).ainvoke(input, config, **kwargs)  # type: ignore[no-any-return]
         reply: BaseMessage = await visit.exchange.asend(
             self._model, lambda model, sent: self._bind(model, sent.tools).ainvoke(extra(sent), config, **kwargs)
         )
@@ -51,12 +52,15 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
     ) -> Iterator[BaseMessage]:
         visit, extra = self._adopt(input)
         if visit is None:
-            yield from self._plain().stream(input, config, **kwargs)
+            yield from self._plain(input).stream(input, config, **kwargs)
             return
 
-        def opened(model: Any, sent: Request) -> tuple[Any, Iterator[Any]]:  # an error comes with the first chunk
+        def opened(model: Any, sent: Request) -> tuple[Any, Iterator[Any]]:
             chunks = self._bind(model, sent.tools).stream(extra(sent), config, **kwargs)
-            return next(chunks), chunks
+            first = next(chunks)
+            while _is_blank(first) and (chunk := next(chunks, None)) is not None:
+                first += chunk
+            return first, chunks
 
         visit.reply, rest = visit.exchange.send(self._model, opened)
         yield visit.reply
@@ -69,13 +73,16 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
     ) -> AsyncIterator[BaseMessage]:
         visit, extra = await asyncio.to_thread(self._adopt, input)
         if visit is None:
-            async for chunk in self._plain().astream(input, config, **kwargs):
+            async for chunk in self._plain(input).astream(input, config, **kwargs):
                 yield chunk
             return
 
         async def opened(model: Any, sent: Request) -> tuple[Any, AsyncIterator[Any]]:
             chunks = self._bind(model, sent.tools).astream(extra(sent), config, **kwargs)
-            return await anext(chunks), chunks
+            first = await anext(chunks)
+            while _is_blank(first) and (chunk := await anext(chunks, None)) is not None:
+                first += chunk
+            return first, chunks
 
         visit.reply, rest = await visit.exchange.asend(self._model, opened)
         yield visit.reply
@@ -86,17 +93,20 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
     def _bind(self, model: Any, tools: Sequence[Any]) -> Any:
         return model.bind_tools(tools, **self._options) if tools else model
 
-    def _plain(self) -> Any:
+    def _plain(self, input: LanguageModelInput) -> Any:
         """Outside an attached node, or on messages other than its window, nothing is chosen."""
         visit = current.get()
-        return self._bind(self._model, [*self._tools, *(visit.runnable_tools if visit else self._ours)])
+        large = visit and visit.exchange.call.inputs.upgraded and visit.carries_window(_messages(input))
+        model = visit.services.fallback if visit and large else self._model
+        tools = [*self._tools, *(visit.runnable_tools if visit else self._ours)]
+        return self._bind(marking(model, (), self._model), tools)
 
     def _adopt(self, input: LanguageModelInput) -> tuple[Visit | None, Any]:
         """Refits the window to what the node really sends. Gives the visit, and a function that completes a request."""
         visit = current.get()
         if visit is None or visit.services is not self._services or visit.reply is not None or isinstance(input, str):
             return None, None
-        messages = input.to_messages() if isinstance(input, PromptValue) else convert_to_messages(input)
+        messages = _messages(input)
         wires, given = [wire_hash(m) for m in messages], [wire_hash(m) for m in visit.given]
         start = next((at for at in range(len(wires)) if wires[at : at + len(given)] == given), None)
         if start is None:
@@ -123,3 +133,14 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
             return [*sent.messages[:lead], *before, *sent.messages[lead:], *after]
 
         return visit, complete
+
+
+def _messages(input: LanguageModelInput) -> list[BaseMessage]:
+    if isinstance(input, PromptValue):
+        return input.to_messages()
+    return convert_to_messages([input] if isinstance(input, str) else input)
+
+
+def _is_blank(chunk: Any) -> bool:
+    """An overflow may follow a stream's empty opening. Until something has been said, the call can be made again."""
+    return not chunk.content and not chunk.additional_kwargs and not getattr(chunk, "tool_call_chunks", None)

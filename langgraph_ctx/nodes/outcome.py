@@ -38,7 +38,7 @@ class Outcome:
         call, archive = self.call, self.call.archive
         if archive is None and call.services.on_record is None:
             return
-        broke, cached = self._prefix()
+        broke, cached = self._prefix(model)
         # Between boundaries, only what was appended has to be stored or explained.
         start = 0 if broke or call.ledger.unsaved else call.window.sent.get("length", 0)
         fresh = [p for p in self.parts if p.kind == "system" or not any(p is q for q in call.parts[:start])]
@@ -89,11 +89,13 @@ class Outcome:
             return Sent(entry.key, part.section, part.kind, part.tokens, handle)
         return Sent(part.wire, part.section, part.kind, part.tokens, handle, entry.key)
 
-    def _prefix(self) -> tuple[str | None, int]:
+    def _prefix(self, model: str | None) -> tuple[str | None, int]:
         """Why this request does not extend the last one, and how many of its tokens do."""
         call, sent = self.call, self.call.window.sent
         if not sent:
             return None, 0
+        if model and sent.get("model", model) != model:  # each model has a cache of its own
+            return "the model changed", 0
         if sent["tools"] != self.hashes["tools"]:
             return "the tools changed", 0
         if sent["system"] != self.hashes["system"]:
@@ -105,7 +107,9 @@ class Outcome:
             return "a boundary", steady + sum(part.tokens for part in call.parts if part.kind == "task")
         return "an earlier message was edited, removed or moved", steady
 
-    def update(self, reply: BaseMessage | None) -> dict[str, Any]:
+    def update(
+        self, reply: BaseMessage | None, model: str | None = None, learned: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
         """The update for the `ctx` key."""
         call, ledger, window = self.call, self.call.ledger, self.call.window
         ledger.revision += 1
@@ -119,6 +123,8 @@ class Outcome:
             "tokens": sum(self.sections.values()),
             "boundaries": ledger.boundaries,
             "reply": identify(reply, set())[0] if reply and reply.id else None,
+            **({"model": model} if model else {}),
+            **(learned or {}),
         }
         return {
             "format": STATE_FORMAT,

@@ -2,8 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
+
+from langgraph_ctx.providers.dialects import members
 
 # Clients raise ContextOverflowError for only some of these, and for none from llama.cpp or vLLM.
 _WORDING = re.compile(
@@ -43,10 +46,14 @@ class Overflow:
     reply: int = 0  # what it sets aside from the limit
 
     def __str__(self) -> str:
-        counted = f": it counted {self.tokens:,} tokens" if self.tokens else ""
-        return f"the server refused the request as too long{counted}" + (
-            f", and its window is {self.limit:,}" if self.limit else ""
-        )
+        counted = f" at {self.tokens:,} tokens" if self.tokens else ""
+        window = f" for its window of {self.limit:,}" if self.limit else ""
+        return f"the server refused the request{counted} as too long{window}"
+
+    def room(self, model: Any) -> int:
+        """What the window leaves for a request once the reply has its share."""
+        wanted = getattr(members(model)[0][0], "max_tokens", None) or self.limit // 10
+        return self.limit - (self.reply or min(wanted, self.limit // 4))
 
 
 def overflow_of(error: BaseException) -> Overflow | None:
