@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from langgraph_ctx.memory.patience import result, start
 from langgraph_ctx.window.messages import checksum
@@ -30,7 +30,7 @@ class Taken(RuntimeError):
 class Embedded:
     """A folder's one client in this process. Two processes that write one folder corrupt it, so a lock names one."""
 
-    _open: "weakref.WeakValueDictionary[Path, Embedded]" = weakref.WeakValueDictionary()
+    _open: "ClassVar[weakref.WeakValueDictionary[Path, Embedded]]" = weakref.WeakValueDictionary()
     _opening = threading.Lock()
 
     def __init__(self, storage: Path) -> None:

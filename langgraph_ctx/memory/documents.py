@@ -106,7 +106,9 @@ class Documents:
                     if status.st_size > MAX_FILE:
                         raise ValueError(f"it is over {MAX_FILE // 10**6} MB; split it")
                     if (total := total + status.st_size) > MAX_TOTAL:
-                        problem = f"The documents are over {MAX_TOTAL // 10**6} MB, so those from {path} on are left out."
+                        problem = (
+                            f"The documents are over {MAX_TOTAL // 10**6} MB, so those from {path} on are left out."
+                        )
                         self._once.warn("documents", f"{problem} Serve them through Retrieval(retrievers=...).")
                         return
                     if path in known and known[path][0] == stamp:

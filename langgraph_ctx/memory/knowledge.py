@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +12,7 @@ from langgraph.store.base import BaseStore
 
 from langgraph_ctx.memory.documents import PASSAGE, Documents, Section
 from langgraph_ctx.memory.long_term import LongTermMemory, Memories, scope_of
-from langgraph_ctx.memory.memories import Memory, owner_of, owners
+from langgraph_ctx.memory.memories import Memory, owner_of, owners, shown_as
 from langgraph_ctx.memory.passages import split
 from langgraph_ctx.memory.patience import Pause, result, start
 from langgraph_ctx.memory.recall import Hit, Similarity
@@ -81,6 +82,19 @@ class Knowledge:
                         self._pauses[at].end()
                 found += self._from_retriever(query, returned)
         return sorted(found, key=lambda hit: -hit.score)
+
+    def changes(self, shown: Sequence[str], user: str | None, thread: str | None) -> tuple[list[Hit], bool]:
+        """For the memories that a window shows, in order: their corrections, and whether any was forgotten."""
+        with self._guard("Long-term memory"):
+            owner = owner_of(user, thread)
+            known = self.memories.of(owner) if owner and self._store() is not None else []
+            now = {MEMORY + name: memory for memory in known for name in memory.replaced}
+            now |= {MEMORY + memory.id: memory for memory in known}
+            last = {now[name].id: name for name in shown if name in now}
+            stale = [now[name] for current, name in last.items() if name != MEMORY + current]
+            corrections = [replace(_memory_hit(memory, 1.0), score=2.0, correction=True) for memory in stale]
+            return corrections, not now.keys() >= set(shown)
+        return [], False
 
     @contextmanager
     def _guard(self, what: str) -> Iterator[None]:
@@ -165,13 +179,11 @@ class Knowledge:
 
 
 def _memory_hit(memory: Memory, bearing: float) -> Hit:
-    """The model corrects a memory by the name that it is shown under."""
-    source = f"memory {memory.key or memory.id} ({memory.source}, {memory.date:%Y-%m-%d})"
-    return Hit(MEMORY + memory.id, source, memory.text, memory.score, bearing)
+    return Hit(MEMORY + memory.id, shown_as(memory), memory.text, memory.score, bearing)
 
 
 def _section_hit(section: Section, score: float, bearing: float) -> Hit:
-    return Hit(section.source, f"document {section.source}", section.text, score, bearing)
+    return Hit(f"document:{section.source}", f"document {section.source}", section.text, score, bearing)
 
 
 def _scaled(hits: list[Hit]) -> list[Hit]:

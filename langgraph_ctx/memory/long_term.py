@@ -10,7 +10,7 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.memory.memories import Memory, Rows, owner_of, owners, release_thread, stored
+from langgraph_ctx.memory.memories import Memory, Rows, erase_recalls, owner_of, owners, release_thread, stored
 from langgraph_ctx.memory.merging import SAME_MEANING, covers, own_words, wording
 from langgraph_ctx.memory.store import Redact
 from langgraph_ctx.memory.vectors import Vectors
@@ -18,7 +18,7 @@ from langgraph_ctx.window.messages import checksum, printable
 from langgraph_ctx.window.problems import ContextError
 
 MAX_TEXT, MAX_NAME = 8_000, 200  # characters
-RELEVANT = 0.18
+RELEVANT = 0.12  # at the usual importance; the bar is half that for the most important
 HALF_LIFE = 90 * 86_400  # seconds
 RECENCY, IMPORTANCE = 0.25, 0.4  # the most that each takes off a score
 
@@ -57,8 +57,10 @@ class Memories:
         cosines = self._vectors.cosines(scope_of(owner), query, [memory.text for memory in memories])
         texts = [f"{memory.key} {memory.text}" if memory.key else memory.text for memory in memories]
         found = []
-        for at, fit in owned.shelf.rank(query, texts, cosines, RELEVANT).items():
+        for at, fit in owned.shelf.rank(query, texts, cosines, RELEVANT / 2).items():
             memory = memories[at]
+            if fit.relevance < RELEVANT * (1.5 - memory.importance):
+                continue
             age = 1 - 0.5 ** (max(now - memory.time, 0) / HALF_LIFE)
             weight = (1 - RECENCY * age) * (1 - IMPORTANCE * (1 - memory.importance))
             found.append((replace(memory, score=fit.score * weight), fit.relevance))
@@ -109,6 +111,7 @@ class Memories:
     def forget(self, owner: str, chosen: Callable[[Memory], bool]) -> int:
         gone = [memory for memory in stored(self.store, owner) if chosen(memory)]
         if gone:
+            erase_recalls(self.store, owner, gone)
             self.change(owner, [], gone)
         return len(gone)
 

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 
 from langgraph.store.base import BaseStore, PutOp
 
+from langgraph_ctx.memory.archive import MANY, USERS
 from langgraph_ctx.memory.shelf import Shelf
 from langgraph_ctx.memory.store import ROOT, delete, label, put, run, scan, value_of
 from langgraph_ctx.window.cache import Recent
+from langgraph_ctx.window.tags import defuse
 
 MEMORIES = (ROOT, "memories")
 OWNERS = (ROOT, "memory-owners")  # a revision for each, so that one read tells whether a cache is current
@@ -72,7 +74,7 @@ class Rows:
         return current
 
     def write(self, store: BaseStore, owner: str, new: Sequence[Memory], gone: Sequence[Memory], oldest: float) -> None:
-        """The owner's row is written first, so that a crash leaves nothing that `forget` cannot find, and again last."""
+        """The owner's row goes first, so that a crash leaves nothing that `forget` cannot find, and again last."""
         space = (*MEMORIES, label(owner))
         threads = {thread for memory in new for thread in memory.threads if thread}
         run(store, [_revision(owner, oldest), *(put((*MADE_IN, label(t)), label(owner), owner) for t in threads)])
@@ -108,3 +110,27 @@ def release_thread(store: BaseStore, thread: str) -> Iterator[str]:
     yield from map(value_of, rows)
     if rows:
         delete(store, [(row.namespace, row.key) for row in rows])
+
+
+def shown_as(memory: Memory) -> str:
+    """The model corrects a memory by the name that it is shown under."""
+    return f"memory {memory.key or memory.id} ({memory.source}, {memory.date:%Y-%m-%d})"
+
+
+def erase_recalls(store: BaseStore, owner: str, memories: Sequence[Memory]) -> None:
+    """Call records keep each recalled block, so those that showed these memories, in any wording, go with them."""
+    kind, _, name = owner.partition(":")
+    threads = [row.key for row in scan(store, (*USERS, label(name)))] if kind == "user" else [label(name)]
+    names = {defuse(name) for m in memories for name in (m.key, m.id, *m.replaced) if name}
+    doomed = []
+    for thread in threads:
+        for row in scan(store, (ROOT, "thread", thread, "messages"), quotes=MANY):
+            lines = str(value_of(row)["content"]).split("\nmemory ")
+            if lines[0].startswith("<ctx_retrieved>") and any(_named(line, names) for line in lines[1:]):
+                doomed.append((row.namespace, row.key))
+    if doomed:
+        delete(store, doomed)
+
+
+def _named(line: str, names: set[str]) -> bool:
+    return any(line[:at] in names for at, character in enumerate(line[:300]) if character == " ")

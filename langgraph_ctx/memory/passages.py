@@ -54,6 +54,7 @@ class Passages:
         self._sizes = {True: 0, False: 0}
         self._next = 0
         self._index: WordIndex | None = None
+        self._waiting: set[int] = set()  # rows that no search has needed yet
 
     @property
     def size(self) -> int:
@@ -64,8 +65,6 @@ class Passages:
         return self._sizes[True]
 
     def add(self, messages: Iterable[tuple[Entry, BaseMessage]]) -> None:
-        self._index = self._index or WordIndex()
-        first = self._next
         for entry, message in messages:
             self.known.add(entry.key)
             if is_ours(message) or role(message) == "system":
@@ -78,11 +77,14 @@ class Passages:
             for piece in split(printable(text)):
                 self.rows[self._next] = Passage(entry.key, speaker(message), piece, prose)
                 self._sizes[prose] += len(piece)
+                self._waiting.add(self._next)
                 self._next += 1
             for kind, most in ((True, MAX_PROSE), (False, MAX_BULK)):
                 if self._sizes[kind] > most:
-                    self._index.remove([row for row in self._shed(kind, most * 9 // 10) if row < first])
-        self._index.add((row, self.rows[row].text) for row in range(first, self._next) if row in self.rows)
+                    shed = set(self._shed(kind, most * 9 // 10))
+                    if self._index:
+                        self._index.remove(shed - self._waiting)
+                    self._waiting -= shed
 
     def _shed(self, prose: bool, target: int) -> Iterator[int]:
         for row, passage in list(self.rows.items()):
@@ -92,5 +94,10 @@ class Passages:
                 del self.rows[row]
                 yield row
 
-    def search(self, query: str) -> dict[int, Match]:
-        return self._index.search(query) if self._index else {}
+    def search(self, query: str, bulk: bool = True) -> dict[int, Match]:
+        """Tool traffic is most of the text, so it is indexed only once a search asks for it."""
+        self._index = self._index or WordIndex()
+        due = sorted(row for row in self._waiting if bulk or self.rows[row].prose)
+        self._index.add((row, self.rows[row].text) for row in due)
+        self._waiting.difference_update(due)
+        return self._index.search(query)

@@ -30,6 +30,7 @@ class Hit:
     entry: Entry | None = None
     place: int = 0
     prose: bool = True
+    correction: bool = False  # of a memory that the window shows
 
 
 def relevance(match: Match | None, cosine: float = 0.0) -> float:
@@ -37,14 +38,18 @@ def relevance(match: Match | None, cosine: float = 0.0) -> float:
     return max(match.coverage if match else 0.0, min((cosine - 0.15) / 0.6, 1.0))
 
 
-def search_thread(history: History, cache: ThreadCache, query: str, similarity: Similarity | None = None) -> list[Hit]:
-    """Best first. Only this branch's messages can be hits, whatever else the index holds."""
+def search_thread(
+    history: History, cache: ThreadCache, query: str, similarity: Similarity | None = None, bulk: bool = True
+) -> list[Hit]:
+    """Best first. Only this branch's messages can be hits, whatever else the index holds. `bulk` is tool traffic."""
     entries = {entry.key: entry for entry in history.entries()}
     with cache.lock:
         passages = cache.passages
         passages.add(history.load([entry for key, entry in entries.items() if key not in passages.known]))
-        rows = {row: passage for row, passage in passages.rows.items() if passage.key in entries}
-        matches = {row: match for row, match in passages.search(query).items() if row in rows}
+        rows = {
+            row: passage for row, passage in passages.rows.items() if passage.key in entries and (bulk or passage.prose)
+        }
+        matches = {row: match for row, match in passages.search(query, bulk).items() if row in rows}
     turns = sorted((row for row, passage in rows.items() if passage.prose), key=lambda row: entries[rows[row].key].seq)
     # The request itself is the best match of all, and says nothing new.
     asked = {row for row in turns if rows[row].speaker == "user" and rows[row].text in query}
