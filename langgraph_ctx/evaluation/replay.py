@@ -9,7 +9,10 @@ from pathlib import Path
 from langgraph_ctx.engineer import ContextEngineer
 from langgraph_ctx.evaluation.billing import Bill
 from langgraph_ctx.evaluation.conversation import Conversation
+from langgraph_ctx.evaluation.inspection import Inspection
 from langgraph_ctx.evaluation.playback import Watch, play, unmanaged
+from langgraph_ctx.evaluation.prices import Prices
+from langgraph_ctx.evaluation.recorded import open_storage, read_thread
 from langgraph_ctx.window.problems import BudgetError
 from langgraph_ctx.window.record import Record
 from langgraph_ctx.window.tokens import Counter
@@ -49,3 +52,9 @@ def replay(
         whole = unmanaged(conversation, counter)
         results.append(Replayed(conversation.name, thread, whole, managed, boundaries[thread], shrunk[thread]))
     return results
+
+
+def inspection(results: Sequence[Replayed], storage: Path, prices: Prices) -> Inspection:
+    """The records that `replay` left in `storage`, under the conversations' names."""
+    with open_storage(str(storage)) as store:
+        return Inspection([read_thread(store, result.thread, result.name) for result in results], prices)

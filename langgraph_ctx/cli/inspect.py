@@ -1,0 +1,83 @@
+"""`langgraph-ctx inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+PricesOption = Annotated[
+    str | None,
+    typer.Option(metavar="IN,OUT[,READ[,WRITE]]", help="Your own prices, in dollars for a million tokens."),
+]
+PriceAsOption = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="Price every call as this model's, by genai-prices.")
+]
+HtmlOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the inspector as one self-contained page.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(inspect)
+
+
+def inspect(
+    storage: Annotated[
+        str,
+        typer.Argument(metavar="STORAGE", help="The app's storage folder, a SqliteStore's file, or a Postgres URL."),
+    ],
+    thread: Annotated[str | None, typer.Option(metavar="ID", help="Only this thread, call by call.")] = None,
+    call: Annotated[
+        int | None, typer.Option(metavar="N", help="One call, with its exact request. The first is 1, the last -1.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    html: HtmlOption = None,
+    newest: Annotated[int, typer.Option(min=1, metavar="N", help="How many threads to read, newest first.")] = 50,
+    prices: PricesOption = None,
+    price_as: PriceAsOption = None,
+    cache_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The simulated server's cache.  [default: 500000]")
+    ] = None,
+) -> None:
+    """See what the model saw, and why.
+
+    Shows tokens by section, boundaries, cache breaks and cost from an app's records. It changes nothing in STORAGE.
+    """
+    from langgraph_ctx.cli.progress import progress
+    from langgraph_ctx.evaluation.inspection import Inspection, plain_json
+    from langgraph_ctx.evaluation.prices import Prices, Rates
+    from langgraph_ctx.evaluation.recorded import newest_threads, open_storage, read_thread, require_thread
+    from langgraph_ctx.evaluation.server_cache import CAPACITY
+    from langgraph_ctx.reports.inspect import show_call, show_summary
+    from langgraph_ctx.reports.inspect_page import check_target, write_page
+    from langgraph_ctx.reports.terminal import console, inert
+    from langgraph_ctx.window.problems import ContextError
+
+    pricing = Prices(Rates.parse(prices) if prices is not None else None, price_as)
+    if html:
+        check_target(html)
+    with open_storage(storage) as store:
+        stored = newest_threads(store)
+        if thread is not None:
+            require_thread(thread, stored)
+        elif call is not None and len(stored) > 1:
+            raise ContextError(f"There are {len(stored):,} threads. Add --thread ID; the newest is {stored[0]!r}.")
+        names = stored[:newest] if thread is None else [thread]
+        threads = []
+        with progress("Reading threads", len(names)) as advance:
+            for name in names:
+                threads.append(read_thread(store, name))
+                if len(names) > 1:
+                    advance()
+    inspection = Inspection(threads, pricing, cache_tokens or CAPACITY, len(stored) if thread is None else 1)
+    number = None if call is None else threads[0].number(call)
+    if html:
+        write_page(html, inspection, "Postgres" if "://" in storage else Path(storage).absolute().name, number)
+        typer.echo(f"Wrote {inert(str(html))}", err=True)
+    if html and not as_json:
+        return
+    report = inspection.summary if number is None else inspection.threads[0].detail(number)
+    if as_json:
+        typer.echo(plain_json(report, indent=2))
+    else:
+        (show_summary if number is None else show_call)(console(), report)

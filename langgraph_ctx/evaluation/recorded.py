@@ -1,0 +1,134 @@
+"""Reads an app's records, and the messages that they point at, without writing anything."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.store.base import BaseStore
+
+from langgraph_ctx.memory.archive import Archive, threads
+from langgraph_ctx.memory.store import STORE_FILE
+from langgraph_ctx.window.problems import ContextError, cause
+from langgraph_ctx.window.record import Record
+
+_WHAT_TO_GIVE = "Give the folder that the app passes as storage=, a SqliteStore's file, or a postgresql:// URL."
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """One thread. Its calls are numbered from 1 in the order of `records`, whatever node or branch made them."""
+
+    name: str
+    records: list[Record]
+    messages: dict[str, BaseMessage]  # by key; what the app has deleted is missing
+    tools: dict[str, list[Any]]
+
+    def number(self, wanted: int) -> int:
+        """A negative number counts from the end."""
+        if not 0 < abs(wanted) <= len(self.records):
+            raise ContextError(
+                f"Thread {self.name!r} has no call {wanted}. Give 1 to {len(self.records)}, or -1 for the last."
+            )
+        return wanted if wanted > 0 else len(self.records) + 1 + wanted
+
+
+@contextmanager
+def open_storage(storage: str) -> Iterator[BaseStore]:
+    """Read-only, so that a mistyped path creates nothing and a running app is not disturbed."""
+    if storage.startswith(("postgres://", "postgresql://")):
+        opened = _postgres(storage)
+    elif "://" in storage:
+        raise ContextError(f"A {storage.partition('://')[0]}:// URL cannot be read. {_WHAT_TO_GIVE}")
+    else:
+        opened = _sqlite(Path(storage).expanduser())
+    with opened as store:
+        yield store
+
+
+@contextmanager
+def _sqlite(given: Path) -> Iterator[BaseStore]:
+    path = given / STORE_FILE if given.is_dir() else given
+    if not path.is_file():
+        raise ContextError(f"{given} {f'has no {STORE_FILE}' if given.is_dir() else 'does not exist'}. {_WHAT_TO_GIVE}")
+
+    from langgraph.store.sqlite import SqliteStore
+
+    # Even a reader creates the files of the write-ahead log, which a read-only backup does not allow.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    address = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * frozen}"
+    try:
+        with closing(sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)) as connection:
+            store = SqliteStore(connection)
+            store.is_setup = True  # its set-up writes
+            yield store
+    except sqlite3.Error as error:
+        raise ContextError(f"{path} cannot be read as a LangGraph store ({error}). {_WHAT_TO_GIVE}") from None
+
+
+@contextmanager
+def _postgres(url: str) -> Iterator[BaseStore]:
+    try:
+        import psycopg
+        from langgraph.store.postgres import PostgresStore
+        from psycopg.rows import dict_row
+    except ImportError:
+        raise ContextError("Reading Postgres needs an extra: pip install 'langgraph-ctx[postgres]'") from None
+    try:
+        given = psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.Error:  # its message would quote the password
+        raise ContextError("The Postgres URL is malformed. Write postgresql://USER:PASSWORD@HOST/DATABASE.") from None
+    patience = given.get("connect_timeout") or 10
+    try:
+        with psycopg.connect(url, autocommit=True, row_factory=dict_row, connect_timeout=patience) as connection:
+            connection.execute("SET default_transaction_read_only = on")
+            yield PostgresStore(connection)
+    except psycopg.Error as error:
+        reason = str(error).partition("\n")[0]
+        raise ContextError(f"Postgres cannot be read: {reason}. Give the URL of the app's PostgresStore.") from None
+
+
+def newest_threads(store: BaseStore) -> list[str]:
+    """The name of every thread, the most recently used first."""
+    with _readable("The list of threads"):
+        used = threads(store)
+    if not used:
+        raise ContextError("This store holds no records. Run the app with ContextEngineer(storage=...) set to it.")
+    return sorted(used, key=lambda name: -used[name])
+
+
+def require_thread(name: str, known: Sequence[str]) -> None:
+    if name not in known:
+        similar = [other for other in known if name.lower() in other.lower()]
+        listed = ", ".join(map(repr, (similar or known)[:_NAMES_SHOWN]))
+        raise ContextError(f"There is no thread {name!r}. {'Similar' if similar else 'The newest'}: {listed}.")
+
+
+def read_thread(store: BaseStore, thread: str, name: str | None = None) -> Recorded:
+    """`name` is what to call it, if not by its id."""
+    archive = Archive(store, thread)
+    with _readable(f"Thread {thread!r}"):
+        records = archive.records()
+        keys = {key for record in records for part in record.parts for key in (part.key, part.original)}
+        keys.update(event.get("key") or "" for record in records for event in record.events)
+        keys.update(record.reply or "" for record in records)
+        with_tools = {record.tools: record for record in records}
+        tools = {key: archive.request(record).tools for key, record in with_tools.items()}
+        return Recorded(name or thread, records, archive.messages(keys - {""}), tools)
+
+
+@contextmanager
+def _readable(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ContextError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise ContextError(
+            f"{what} has a damaged row ({cause(error)}). Restore the store from a backup, or choose another --thread."
+        ) from None

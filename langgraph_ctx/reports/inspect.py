@@ -1,0 +1,210 @@
+"""The inspector in a terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from langgraph_ctx.evaluation.changes import tool_name
+from langgraph_ctx.evaluation.inspection import plain_json
+from langgraph_ctx.reports.terminal import inert
+
+BAR = 20  # characters for the whole budget
+_MARKS = {
+    "system": ("S", "blue"),
+    "tools": ("T", "bright_black"),
+    "rules": ("R", "magenta"),
+    "notes": ("N", "yellow"),
+    "retrieved": ("r", "red"),
+    "history": ("=", "cyan"),
+    "newest": ("+", "green"),
+}
+_USAGE = {"input": "Input", "cache_read": "  read from cache", "cache_write": "  written to cache", "output": "Output"}
+
+
+def show_summary(out: Console, report: dict[str, Any]) -> None:
+    threads = report["threads"]
+    if len(threads) == 1:
+        _show_calls(out, threads[0])
+    else:
+        _show_threads(out, threads)
+    if len(threads) < report["stored_threads"]:
+        out.print(f"These are {len(threads):,} of {report['stored_threads']:,} threads. --newest N reads more.")
+    _show_usage(out, report["totals"], report["prices"])
+    _show_server_cache(out, report["server_cache"])
+    closer = "--call N shows a request" if len(threads) == 1 else "--thread ID lists a thread's calls"
+    out.print(f"\n{closer}; --html FILE writes a page with everything.")
+
+
+def show_call(out: Console, call: dict[str, Any]) -> None:
+    where = ", ".join(
+        filter(None, [f"node {call['node']}", call["model"], call["prompt"] and f"prompt {call['prompt']}"])
+    )
+    out.print(Text(inert(f"Call {call['call']} of thread {call['thread']} ({where})"), "bold"))
+    out.print(f"{call['tokens']:,} of {call['max_tokens']:,} tokens")
+    for label, key in (("Failed", "error"), ("Boundary", "boundary"), ("Cache break", "cache_break")):
+        if call[key]:
+            out.print(f"{label}: {inert(call[key])}")
+    sections = [(name, size, call["shares"].get(name)) for name, size in call["sections"].items() if size]
+    _table(out, ("section", ">tokens", ">allowed"), sections)
+    _show_usage(out, call, call["prices"])
+    _show_changes(out, call)
+    if call["events"]:
+        _heading(out, "Decisions")
+        rows = [(e["action"], e.get("handle"), e.get("tokens") or None, e.get("why")) for e in call["events"]]
+        _table(out, ("action", "item", ">tokens", "why"), rows)
+    _heading(out, "The request")
+    for schema in call["request"]["tools"]:
+        out.print(Text(inert(f"--- tool schema {tool_name(schema)}"), "cyan"))
+        _quote(out, plain_json(schema, ensure_ascii=False))
+    for part, message in zip(call["parts"], call["request"]["messages"], strict=True):
+        _show_message(out, f"{_named(part)}, {part['tokens']:,} tokens; {part['why']}", message)
+    if call["reply"]:
+        _heading(out, "The reply")
+        _show_message(out, "reply", call["reply"])
+
+
+def _show_threads(out: Console, threads: Sequence[dict[str, Any]]) -> None:
+    out.print(Text("Threads, newest first", "bold"))
+    counts = ("calls", "largest_request", "boundaries", "cache_breaks", "errors")
+    rows = [(t["thread"], *(t["totals"][key] for key in counts), _dollars(t["totals"]["estimated"])) for t in threads]
+    _table(out, ("thread", ">calls", ">largest", ">boundaries", ">cache breaks", ">failed", ">est. cost"), rows)
+
+
+def _show_calls(out: Console, thread: dict[str, Any]) -> None:
+    calls = thread["calls"]
+    budgets = " or ".join(f"{budget:,}" for budget in sorted({call["max_tokens"] for call in calls}))
+    out.print(Text(inert(f"Thread {thread['thread']}: a budget of {budgets} tokens"), "bold"))
+    several = len({call["node"] for call in calls}) > 1
+    reported = any(call["reported"] for call in calls)
+    rows = [
+        (
+            call["call"],
+            *[call["node"]] * several,
+            _bar(call),
+            call["tokens"],
+            *[call["reported"] and call["reported"]["input"]] * reported,
+            call["unchanged_tokens"],
+            _remark(call),
+        )
+        for call in calls
+    ]
+    _table(
+        out, (">call", *["node"] * several, "sections", ">tokens", *[">reported"] * reported, ">unchanged", ""), rows
+    )
+    out.print(Text("  ").join(Text(f"{mark} {name}", colour) for name, (mark, colour) in _MARKS.items()))
+
+
+def _remark(call: dict[str, Any]) -> str:
+    labelled = (("failed", call["error"]), ("boundary", call["boundary"]), ("cache break", call["cache_break"]))
+    return next((f"{label}: {why}" for label, why in labelled if why), "")
+
+
+def _bar(call: dict[str, Any]) -> Text:
+    bar, total, whole = Text(no_wrap=True), 0, max(call["max_tokens"], call["tokens"])
+    for name, size in call["sections"].items():
+        total += size
+        mark, colour = _MARKS.get(name, ("?", "white"))
+        bar.append(mark * (round(BAR * total / whole) - len(bar)), colour)
+    return bar.append("." * (BAR - len(bar)), "dim")
+
+
+def _show_usage(out: Console, usage: dict[str, Any], prices: str) -> None:
+    both = (usage["estimated"], usage["reported"])
+    rows: list[Sequence[Any]] = [(label, *(side and side[key] for side in both)) for key, label in _USAGE.items()]
+    rows.append(("Cost", *map(_dollars, both)))
+    if "calls" in usage:
+        rows.append(("Calls counted", *(side["calls"] if side else 0 for side in both)))
+    _table(out, ("tokens", ">estimated", ">reported"), rows)
+    out.print(Text(inert(prices), "dim"))
+
+
+def _show_server_cache(out: Console, cache: dict[str, Any]) -> None:
+    _heading(out, f"Estimate: one server with a cache of {cache['capacity']:,} tokens")
+    memory = cache["memory"]
+    everyone = {**cache, "agent": "all", "held": memory["held"], "shared": memory["shared_between_agents"]}
+    rows = [
+        (
+            one["agent"],
+            one["calls"],
+            f"{one['hit_rate']:.1%}",
+            f"+{one['position_independent_tokens']:,} ({one['position_independent_rate']:.1%})",
+            one["held"],
+            one["shared"],
+        )
+        for one in cache["agents"] + [everyone] * (len(cache["agents"]) > 1)
+    ]
+    _table(out, ("agent", ">calls", ">prefix hits", ">position-independent", ">held", ">shared"), rows)
+    out.print(
+        f"Of {memory['held']:,} tokens held at the end, agents share {memory['shared_between_agents']:,} and threads "
+        f"share {memory['shared_between_threads']:,}. Unshared, they would take {memory['without_sharing']:,}. "
+        f"{memory['evicted']:,} were evicted."
+    )
+    out.print(Text(cache["estimate"], "dim"))
+
+
+def _show_changes(out: Console, call: dict[str, Any]) -> None:
+    if not (changed := call["changes"]):
+        return
+    _heading(out, f"Since call {changed['since']}")
+    out.print(f"The first {call['unchanged_tokens']:,} tokens are unchanged.")
+    for label, parts in (("Added", [call["parts"][at] for at in changed["added"]]), ("Left", changed["left"])):
+        if parts:
+            tokens = sum(part["tokens"] for part in parts)
+            out.print(inert(f"{label} ({tokens:,} tokens): {', '.join(map(_named, parts))}"))
+    if tools := changed["tools"]:
+        said = "; ".join(f"{how} {', '.join(names)}" for how, names in tools.items() if names)
+        out.print(inert(f"Tools: {said or 'their order changed'}"))
+    if found := changed["first_difference"]:
+        out.print(f"The first difference is in message {found['place'] + 1}, at character {found['character'] + 1:,}:")
+        for label, key, colour in (("was", "before", "red"), ("now", "after", "green")):
+            out.print(Text.assemble(f"  {label}: {inert(found['lead'])}", (inert(found[key]), colour)), soft_wrap=True)
+
+
+def _show_message(out: Console, about: str, message: dict[str, Any]) -> None:
+    out.print(Text(inert(f"--- {message['role']}: {about}"), "cyan"), soft_wrap=True)
+    content = message["content"]
+    for block in [content] if isinstance(content, str) else content:
+        text = block.get("text") if isinstance(block, dict) and block.get("type") == "text" else block
+        _quote(out, text if isinstance(text, str) else plain_json(block, ensure_ascii=False))
+    for made in message.get("tool_calls", ()):
+        _quote(out, f"{made['function']['name']}({made['function']['arguments']})")
+
+
+def _quote(out: Console, text: str) -> None:
+    """Indented, so that a message cannot pass as one of our headings."""
+    if text:
+        out.out("\n".join(f"  {inert(line.expandtabs(4))}" for line in text.split("\n")))
+
+
+def _named(part: dict[str, Any]) -> str:
+    return str(part["handle"] or part["kind"])
+
+
+def _dollars(usage: dict[str, Any] | None) -> str | None:
+    return f"${usage['cost']:,.4f}" if usage and usage["cost"] is not None else None
+
+
+def _heading(out: Console, text: str) -> None:
+    out.print(Text(f"\n{text}", "bold"))
+
+
+def _table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A heading that starts with ">" is set to the right."""
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    for heading in headings:
+        right = heading.startswith(">")
+        fixed = right or heading == "sections"
+        table.add_column(heading.lstrip(">"), justify="right" if right else "left", overflow="fold", no_wrap=fixed)
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    out.print(table)
+
+
+def _cell(value: Any) -> Text | str:
+    if isinstance(value, Text):
+        return value
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else inert(str(value))
