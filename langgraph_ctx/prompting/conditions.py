@@ -101,7 +101,7 @@ def _clause(key: str, test: Any, lookup: Lookup) -> Verdict:
 
 def _matches(value: Any, test: Any) -> Verdict:
     if isinstance(test, Mapping):
-        return _all(_operate(_SPELLINGS.get(name, name), value, operand) for name, operand in test.items())
+        return _all(_operate(_SPELLINGS.get(name, str(name)), value, operand) for name, operand in test.items())
     if isinstance(test, _MANY):
         return _any(_matches(value, item) for item in test)
     if isinstance(test, bool):  # a flag that is not set is off

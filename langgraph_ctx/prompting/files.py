@@ -81,7 +81,7 @@ def split_document(path: Path, text: str, only: Collection[str] | None = None) -
         raise PromptError(path, first - 1, "the front matter is never closed. End it with a line of ---.")
     if only is not None:
         rows = _own_rows(rows, only)
-    front, lines = _parse(path, "\n".join(rows), first)
+    front, lines = _parse(path, "\n".join(rows).replace("\xa0", " "), first)  # as pasted from a web page
     return Document(text[closes.end() :], line_at(text, closes.end()), front, lines)
 
 
@@ -133,6 +133,8 @@ def _parse(path: Path, text: str, first: int) -> tuple[dict[str, Any], dict[str,
         raise fail(mark, f"the front matter is not YAML: {error.problem}.") from None
     except yaml.reader.ReaderError as error:
         raise PromptError(path, line_at(text, error.position, first), "has a control character. Remove it.") from None
+    except PromptError:
+        raise
     except (ValueError, OverflowError) as error:  # an escape beyond Unicode
         raise PromptError(path, first, f"the front matter is not YAML: {error}.") from None
     if root is None:

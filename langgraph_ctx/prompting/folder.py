@@ -37,21 +37,21 @@ class Prompt:
 
 
 def shipped() -> Path:
-    """An editable install also has a copy from the day it was installed, so the checkout's folder comes first."""
+    """The wheel has the prompts inside the package. A checkout, and so an editable install, has them beside it."""
     package = Path(__file__).resolve().parent.parent
-    checkout = package.parent / "prompts"
-    return checkout if (checkout / "library").is_dir() and not (package / "prompts").is_dir() else package / "prompts"
+    return package / "prompts" if (package / "prompts").is_dir() else package.parent / "prompts"
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise ContextError(f"A prompt is a folder, a Markdown file or a shipped prompt's name, not {source!r:.60}.")
     path = Path(os.path.expanduser(source))
-    if os.path.exists(path):
-        return path
     names = sorted(file.parent.name for file in shipped().glob(f"*/{SYSTEM}"))
-    if source in names:
+    # An app's own folder may well be called support-agent without being a prompt.
+    if source in names and not (path / SYSTEM).exists():
         return shipped() / source
+    if os.path.lexists(path):
+        return path
     raise ContextError(
         f"There is no prompt at {os.fspath(source)!r:.200}.{suggestion(path.name, names)} Give the path of a folder "
         f"with a {SYSTEM} or of a Markdown file, or one of {', '.join(names)}."
@@ -62,11 +62,13 @@ def load_prompt(source: str | os.PathLike[str]) -> Prompt:
     """Read a prompt folder, a single Markdown file, or the shipped prompt of that name."""
     path = locate(source)
     folder = path if path.is_dir() else None
-    if folder and not any(file.name.lower() == SYSTEM for file in entries(folder)):
+    if folder and not is_agent(folder):
         raise PromptError(folder, 0, f"has no {SYSTEM}. Add one, or give one agent's folder or a Markdown file.")
     files = {file.name.lower(): file for file in entries(folder)} if folder else {SYSTEM: path}
     texts = {SYSTEM: read_text(files[SYSTEM])}
-    document = split_document(files[SYSTEM], texts[SYSTEM], only=("variables",))
+    document = split_document(files[SYSTEM], texts[SYSTEM], only=("variables", "withhold"))
+    if line := document.lines.get("withhold"):
+        raise PromptError(files[SYSTEM], line, "only a rule can withhold tools. Move this to a file in dynamic/.")
     defaults = _defaults(files[SYSTEM], document)
     layers = read_layers(files[SYSTEM], document, defaults)
     if not layers:
@@ -86,6 +88,10 @@ def load_prompt(source: str | os.PathLike[str]) -> Prompt:
     whole = Path(os.path.abspath(files[SYSTEM]))
     name = whole.parent.name if whole.name.lower() == SYSTEM else whole.stem
     return Prompt(name, digest, files[SYSTEM], layers, tuple(rules.values()), tools)
+
+
+def is_agent(folder: Path) -> bool:
+    return any(file.name.lower() == SYSTEM for file in entries(folder))
 
 
 def entries(folder: Path) -> list[Path]:

@@ -19,7 +19,7 @@ _OPENS = re.compile(rf"^ {{0,3}}<({_NAMES})>", re.MULTILINE | re.IGNORECASE)
 _CLOSES = re.compile(rf"</({_NAMES})>", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     name: str
     text: str
@@ -57,6 +57,10 @@ def read_layers(path: Path, document: Document, defaults: Mapping[str, Any]) -> 
         closes = next((tag for tag in _CLOSES.finditer(visible, opens.end()) if tag[1].lower() == name), None)
         if not closes:
             raise fail(opens.start(), f"<{name}> is never closed. End it with </{name}>.")
+        if inner := _OPENS.search(visible, opens.end(), closes.start()):
+            raise fail(
+                inner.start(), f"<{inner[1]}> is inside <{name}>. Close that first, or fence an example as code."
+            )
         seen.add(name)
         add(TEXT, position, opens.start())
         add(name, opens.end(), closes.start())

@@ -1,5 +1,6 @@
 """Dynamic rules: instructions that hold only sometimes, and the tools that they withhold meanwhile."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -9,6 +10,8 @@ from langgraph_ctx.prompting import conditions
 from langgraph_ctx.prompting.template import Template, parse
 from langgraph_ctx.prompting.values import find, scopes
 from langgraph_ctx.window.problems import ContextError, cause
+
+_PATTERN = re.compile(r"[\w*?\[\]!.:/-]+")
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,7 @@ class Rule:
                 check_field(key, getattr(self, key))
             except ContextError as error:
                 raise ContextError(f"Rule {self.name!r}: {error}") from None
-        names = self.withhold.replace(",", " ").split() if isinstance(self.withhold, str) else self.withhold
-        object.__setattr__(self, "withhold", tuple(names))
+        object.__setattr__(self, "withhold", _names(self.withhold))
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,16 @@ def check_field(key: str, value: Any) -> None:
         isinstance(value, str | list | tuple | set | frozenset) and all(isinstance(name, str) for name in value)
     ):
         raise ContextError(f"`withhold` is a list of tools' names or glob patterns, not {value!r:.60}.")
+    for name in _names(value) if key == "withhold" else ():
+        if not _PATTERN.fullmatch(name):  # it would match no tool, and so withhold nothing
+            raise ContextError(f"{name!r:.60} under `withhold` is not a tool's name or a glob pattern.")
 
 
-def in_force(rules: Iterable[RuleSource], state: Any, context: Any, step: int, *, strict: bool = True) -> list[Rule]:
+def _names(withhold: Iterable[str]) -> tuple[str, ...]:
+    return tuple(withhold.replace(",", " ").split() if isinstance(withhold, str) else withhold)
+
+
+def in_force(rules: Iterable[RuleSource], state: Any, context: Any, step: int) -> list[Rule]:
     """The rules that hold now, highest priority first, with their variables filled in."""
 
     def lookup(key: str) -> Any:
@@ -68,22 +77,23 @@ def in_force(rules: Iterable[RuleSource], state: Any, context: Any, step: int, *
         # The context first: the app sets it, while a client's input or a tool can write to the state.
         return step if key == "step" else find(key, context, state)
 
-    found = []
-    for source in rules:
+    found: list[Rule] = []
+    for number, source in enumerate(rules, 1):
         rule = source if isinstance(source, Rule) else _made_by(source, state, context)
         if rule is None:
             continue
         when = rule.when or {}
         if _call(rule.name, when, state, context) if callable(when) else conditions.holds(when, lookup):
             # What a function returns may quote a user, so it is never read as a template.
-            text = _template(rule).fill(state, context, strict=strict) if rule is source else rule.text
+            text = _template(rule).fill(state, context) if rule is source else rule.text
         elif rule.withhold and not callable(when) and conditions.decide(when, lookup) is None:
             names = conditions.keys(when)
             unknown = ", ".join([name for name in names if lookup(name) is None] or names)
             text = f"These tools are withheld until the app gives a value for {unknown}: {', '.join(rule.withhold)}."
         else:
             continue
-        found.append(Rule(rule.name, text, None, rule.priority, rule.withhold))
+        taken = any(rule.name == other.name for other in found)  # as by two lambdas
+        found.append(Rule(f"{rule.name} {number}" if taken else rule.name, text, None, rule.priority, rule.withhold))
     return sorted(found, key=lambda rule: -rule.priority)
 
 

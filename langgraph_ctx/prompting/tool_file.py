@@ -68,7 +68,7 @@ def _override(entry: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("`pinned` is true or false.")
     if not isinstance(entry.get("description"), str | None):
         raise ValueError("`description` must be a string.")
-    schema = next((entry[key] for key in _SCHEMAS if entry.get(key) is not None), {})
+    schema: Any = next((entry[key] for key in _SCHEMAS if entry.get(key) is not None), {})
     if not isinstance(schema, dict):
         raise ValueError("`parameters` must be a JSON schema, or an object with a description for each parameter.")
     if schema.get("type") != "object" and not isinstance(schema.get("properties"), dict):
