@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from langgraph_ctx.settings import Budget as Budget
     from langgraph_ctx.settings import Compaction as Compaction
     from langgraph_ctx.state import ContextState as ContextState
+    from langgraph_ctx.state import DeltaMessagesState as DeltaMessagesState
     from langgraph_ctx.window.problems import BudgetError as BudgetError
     from langgraph_ctx.window.problems import ContextError as ContextError
     from langgraph_ctx.window.problems import ContextWarning as ContextWarning
@@ -25,6 +26,7 @@ _HOMES = {
     "ContextError": "window.problems",
     "ContextState": "state",
     "ContextWarning": "window.problems",
+    "DeltaMessagesState": "state",
     "Record": "window.record",
     "Request": "window.record",
     "Retrieval": "memory.retrieval",

@@ -150,14 +150,11 @@ class ContextEngineer:
 
         return BoundModel(self._services, model, tools, self._tools, options)
 
-    def middleware(self, *, delta: bool = False) -> "AgentMiddleware[Any, Any, Any]":
-        """For `create_agent(middleware=[...])`. List it last, so that it counts what other middleware adds.
-
-        `delta=True` puts the messages on LangGraph's delta channel (in beta), so checkpoints store only what changed.
-        """
+    def middleware(self) -> "AgentMiddleware[Any, Any, Any]":
+        """For `create_agent(middleware=[...])`. List it last, so that it counts what other middleware adds."""
         from langgraph_ctx.adapters.middleware import ContextMiddleware, GuardedMiddleware
 
-        return (GuardedMiddleware if self._services.rules else ContextMiddleware)(self._services, self._tools, delta)
+        return (GuardedMiddleware if self._services.rules else ContextMiddleware)(self._services, self._tools)
 
     def node(
         self, *, tools: Sequence[Any] = (), system: str | BaseMessage | None = None, name: str = "context"

@@ -1,9 +1,12 @@
 """The graph state that the pipeline needs, and its reducers."""
 
+import functools
 import uuid
+from collections.abc import Sequence
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain_core.messages import AnyMessage
+from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
 
 from langgraph_ctx.window.ledger import STATE_FORMAT, merge_ledgers
@@ -37,3 +40,13 @@ class ContextState(TypedDict):
     messages: Annotated[list[AnyMessage], add_messages]
     ctx: NotRequired[Annotated[dict[str, Any], merge_context]]
     ctx_notes: NotRequired[Annotated[dict[str, Any], merge_notes]]
+
+
+def _fold_messages(messages: Any, writes: Sequence[Any]) -> Any:
+    return functools.reduce(add_messages, writes, messages or [])
+
+
+class DeltaMessagesState(TypedDict):
+    """`MessagesState` on LangGraph's delta channel, which is in beta: a checkpoint stores only what changed."""
+
+    messages: Annotated[list[AnyMessage], DeltaChannel(_fold_messages, snapshot_frequency=50)]

@@ -1,9 +1,8 @@
 """The pipeline as middleware for `create_agent`, and so for deep agents."""
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any, NotRequired, Required
+from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
@@ -14,11 +13,9 @@ from langchain.agents.middleware.types import (
     OmitFromOutput,
     PrivateStateAttr,
 )
-from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
+from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.tools import BaseTool
-from langgraph.channels.delta import DeltaChannel
 from langgraph.config import get_config
-from langgraph.graph.message import add_messages
 from langgraph.types import Command
 
 from langgraph_ctx.adapters import internals
@@ -39,17 +36,10 @@ class _State(AgentState[Any]):
     ctx_notes: NotRequired[Annotated[dict[str, Any], OmitFromOutput, merge_notes]]
 
 
-def _fold_messages(messages: Any, writes: Sequence[Any]) -> Any:
-    return functools.reduce(add_messages, writes, messages or [])
-
-
-class _DeltaState(_State):
-    messages: Required[Annotated[list[AnyMessage], DeltaChannel(_fold_messages, snapshot_frequency=50)]]  # type: ignore[misc]
-
-
 class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
-    def __init__(self, services: Services, tools: Sequence[BaseTool], delta: bool) -> None:
-        self.state_schema = _DeltaState if delta else _State
+    state_schema = _State
+
+    def __init__(self, services: Services, tools: Sequence[BaseTool]) -> None:
         self._services = services
         self.tools = list(tools)
 

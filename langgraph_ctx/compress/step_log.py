@@ -1,5 +1,6 @@
 """The digest's account of what was done, in order, with the working set beneath the steps that it came from."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -23,7 +24,7 @@ MAX_CANDIDATES = 2_000
 class StepLog:
     def __init__(self, outline: Outline, count: Count, handle: Handle, shown: str) -> None:
         """`shown` is the text that stays in the window, which need not be repeated."""
-        self._outline, self._count, self._handle = outline, count, handle
+        self._outline, self._count, self._handle = outline, functools.cache(count), handle
         self._shown = shown
         self._lines: dict[int, str] = {}
         self._facts: list[Fact] = []
@@ -62,15 +63,15 @@ class StepLog:
         actions, misses = self._outline.actions, 0
         keys: set[tuple[int, str]] = set()
         now = max(actions, default=0)
-        facts = [
-            fact for fact in self._outline.working_set.facts.values() if fact.action in actions and fact.priority(now)
+        scored = [
+            (fact.priority(now), fact) for fact in self._outline.working_set.facts.values() if fact.action in actions
         ]
-        ranked = sorted(facts, key=lambda fact: -fact.priority(now))[:MAX_CANDIDATES]
+        ranked = sorted(scored, key=lambda pair: -pair[0])[:MAX_CANDIDATES]
         # A step's own line costs as much as several facts, so a lone fact must be worth more than one of many.
-        company = Counter(fact.action for fact in ranked[: self._left // 8])
+        company = Counter(fact.action for _, fact in ranked[: self._left // 8])
         toll = {n: 1 if n in self._lines else 1 + 1 / (1 + company[n]) for n in actions}
-        ranked.sort(key=lambda fact: -fact.priority(now) / toll[fact.action])
-        for fact in ranked:
+        ranked.sort(key=lambda pair: -pair[0] / toll[pair[1].action])
+        for fact in (fact for priority, fact in ranked if priority):
             if fact.text in self._covered or (fact.is_line and fact.text in self._shown):
                 continue
             line = self._lines.get(fact.action) or self._line(fact.action)

@@ -80,6 +80,7 @@ class Working:
     hits: list[Hit] = field(default_factory=list)
     boundary: str | None = None  # why this call has one
     focus: str = ""  # what the one who asked for it wants kept
+    unwritten: list[PutOp] = field(default_factory=list)
     rewrites: list[BaseMessage] = field(default_factory=list)  # updates for the message channel
     events: list[dict[str, Any]] = field(default_factory=list)
 
@@ -168,7 +169,8 @@ class Call(Working):
         if self.archive is None or self.unreachable:
             return False
         with self.guard():
-            self.archive.write(ops, self.site.user)
+            self.archive.write([*self.unwritten, *ops], self.site.user)
+            self.unwritten = []
         return not self.unreachable
 
     @contextmanager

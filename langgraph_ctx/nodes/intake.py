@@ -16,9 +16,11 @@ _TOKEN = re.compile(r"\w[\w@.+-]{2,}\w")
 
 
 def read(call: Call) -> None:
-    """Works out what has changed since the last call. Writes nothing."""
+    """Works out what has changed since the last call."""
     ledger = call.ledger
     with call.guard():
+        if call.site.store:
+            call.services.expire(call.site.store)
         _load_chain(call)
     call.changes = changes = reconcile(call.inputs.messages, ledger, call.chain.entries)
     if changes.cleared:
@@ -84,13 +86,13 @@ def archive(call: Call) -> None:
     if call.archive is None or call.unreachable:
         return
     with call.guard():
-        if call.site.store:
-            call.services.expire(call.site.store)
         fresh = [item for item in call.items if not item.shrunk] if ledger.unsaved else changes.new
         ops = [call.archive.message_op(item.entry.key, item.message) for item in (*fresh, *changes.amended)]
         if changes.amended:
             ops.append(call.archive.segment_op("", list(call.chain.entries.values())))
-        if ops and not call.save(ops):
+        if not changes.dropped:
+            call.unwritten = ops  # they go with this call's next write, which comes before anything leaves the channel
+        elif not call.save(ops):
             return
         own = set(call.chain.segments)
         if changes.amended:

@@ -80,10 +80,12 @@ def calibrated(scale: float, reported: int, counted: int, limit: int) -> float:
 
 
 def _admit(call: Call) -> None:
+    room = call.room
+    if sum(size(call, item) for item in call.changes.new) <= call.cap("newest", room // 4):
+        return
     new = {item.entry.ident for item in call.changes.new}
     steps = group(item for item in call.items if not item.entry.out)
     first = next((step for step in steps if step.role == "user"), None) if not call.has_outside else None
-    room = call.room
     for step in steps if room > 0 else ():
         most = int(room * (LARGEST_TASK if step is first else LARGEST))
         for items in ([step.lead], list(step.results.values())):

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 
 THINKING = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 MEDIA = frozenset(
@@ -13,7 +13,13 @@ MEDIA = frozenset(
 )
 # Providers repeat a message's tool calls as content blocks of these types.
 CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "invalid_tool_call"})
-_ROLES = {"human": "user", "ai": "assistant", "developer": "system", "AIMessageChunk": "assistant"}
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
+_ROLES = {
+    **dict.fromkeys(("human", "HumanMessageChunk"), "user"),
+    **dict.fromkeys(("ai", "AIMessageChunk", "assistant"), "assistant"),
+    **dict.fromkeys(("system", "SystemMessageChunk", "developer"), "system"),
+    **dict.fromkeys(("tool", "ToolMessageChunk"), "tool"),
+}
 
 
 def checksum(text: str, size: int = 8) -> str:
@@ -27,18 +33,22 @@ def printable(text: str) -> str:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return _ENCODER.encode(value)
 
 
 def role(message: BaseMessage) -> str:
     """One of system, user, assistant and tool."""
-    name = message.role if isinstance(message, ChatMessage) else message.type
-    name = _ROLES.get(name, name)
-    return name if name in ("system", "assistant") else "tool" if isinstance(message, ToolMessage) else "user"
+    # By the type's name: `isinstance` on a Pydantic class is slow, and this runs for every message of every call.
+    name = message.type
+    return _ROLES.get(name) or _ROLES.get(getattr(message, "role", ""), "user").replace("tool", "user")
 
 
 def calls(message: BaseMessage) -> list[Any]:
-    return list(message.tool_calls) if isinstance(message, AIMessage) else []
+    return vars(message).get("tool_calls") or []
+
+
+def malformed_calls(message: BaseMessage) -> list[Any]:
+    return vars(message).get("invalid_tool_calls") or []
 
 
 def blocks(message: BaseMessage) -> list[dict[str, Any]]:
@@ -90,16 +100,13 @@ def readable(message: BaseMessage) -> str:
 def wire_hash(message: BaseMessage) -> str:
     """Identifies what a provider is sent for this message; its id and metadata play no part."""
     content = message.content if isinstance(message.content, str) else "\0" + to_json(message.content)
-    extra = ""
-    if isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls):
-        extra = to_json([(c["name"], c["args"], c["id"]) for c in (*calls(message), *message.invalid_tool_calls)])
-    elif isinstance(message, ToolMessage):
-        extra = message.tool_call_id
+    made = calls(message) + malformed_calls(message)
+    extra = to_json([(c["name"], c["args"], c["id"]) for c in made]) if made else vars(message).get("tool_call_id", "")
     return checksum(f"{role(message)}\0{message.name}\0{extra}\0{content}")
 
 
 def has_thinking(message: BaseMessage) -> bool:
-    return isinstance(message, AIMessage) and (
+    return role(message) == "assistant" and (
         not THINKING.isdisjoint(message.additional_kwargs)
         or (not isinstance(message.content, str) and any(b.get("type") in THINKING for b in blocks(message)))
     )

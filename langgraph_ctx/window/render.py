@@ -81,7 +81,7 @@ def render(layout: Layout, counter: Counter) -> list[Part]:
         anchored.setdefault((block["step"], block["before"]), []).append(block)
 
     def add(message: BaseMessage, section: str, kind: str, item: Item | None = None, repair: str | None = None) -> None:
-        if role(message) == "assistant" and all(part.section == "system" for part in parts):
+        if (not parts or parts[-1].section == "system") and role(message) == "assistant":
             add(injected(OPENING), "history", "opening")
         before = parts[-1].prefix if parts else layout.tools_hash
         if item and has_thinking(message):

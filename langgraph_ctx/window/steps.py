@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from langgraph_ctx.window.ledger import Item
-from langgraph_ctx.window.messages import body_of, calls, role, with_calls
+from langgraph_ctx.window.messages import body_of, calls, malformed_calls, role, with_calls
 from langgraph_ctx.window.tags import quoted, tagged
 
 NO_RESULT = "No result was recorded for this call. It may not have run."
@@ -33,7 +33,7 @@ def all_calls(message: BaseMessage) -> list[Any]:
     """Its calls, the malformed ones too: providers want an answer to each."""
     malformed = [
         {"name": c["name"] or "unknown", "args": {"malformed": (c["args"] or "")[:200]}, "id": c["id"]}
-        for c in (message.invalid_tool_calls if isinstance(message, AIMessage) else ())
+        for c in malformed_calls(message)
     ]
     return [*calls(message), *malformed]
 
@@ -44,12 +44,12 @@ def group(items: Iterable[Item]) -> list[Step]:
     caller: Step | None = None
     waiting: dict[str, list[int]] = {}
     for item in items:
-        message = item.message
-        if isinstance(message, ToolMessage) and caller and waiting.get(message.tool_call_id):
-            caller.results[waiting[message.tool_call_id].pop(0)] = item
-        elif role(message) != "system":
+        message, speaker = item.message, role(item.message)
+        if speaker == "tool" and caller and (positions := waiting.get(vars(message)["tool_call_id"])):
+            caller.results[positions.pop(0)] = item
+        elif speaker != "system":
             steps.append(Step(item))
-            if role(message) == "assistant":
+            if speaker == "assistant":
                 caller, waiting = steps[-1], {}
                 for position, call in enumerate(all_calls(message)):
                     waiting.setdefault(call["id"], []).append(position)

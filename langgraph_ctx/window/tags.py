@@ -6,7 +6,7 @@ _OURS = re.compile(r"<(?=\s{0,8}/?\s{0,8}ctx_)", re.IGNORECASE)
 
 
 def defuse(text: str) -> str:
-    return _OURS.sub("&lt;", text)
+    return _OURS.sub("&lt;", text) if "<" in text else text
 
 
 def tagged(name: str, body: str) -> str:

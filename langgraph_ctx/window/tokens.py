@@ -11,7 +11,18 @@ from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.window.cache import Recent
 from langgraph_ctx.window.media import media_tokens
-from langgraph_ctx.window.messages import MEDIA, THINKING, blocks, calls, is_data, role, text_of, to_json, wire_hash
+from langgraph_ctx.window.messages import (
+    MEDIA,
+    THINKING,
+    blocks,
+    calls,
+    is_data,
+    malformed_calls,
+    role,
+    text_of,
+    to_json,
+    wire_hash,
+)
 from langgraph_ctx.window.problems import ContextWarning, cause
 
 Count = Callable[[str], int]
@@ -87,7 +98,7 @@ class Counter:
         return self._sizes.get(wire or wire_hash(message), lambda: self._measure(message))
 
     def _measure(self, message: BaseMessage) -> int:
-        made = [*calls(message), *getattr(message, "invalid_tool_calls", ())]
+        made = [*calls(message), *malformed_calls(message)]
         total = PER_MESSAGE + PER_CALL * (len(made) + (role(message) == "tool"))
         total += self.text(text_of(message) + "".join(f"{c['name']}{to_json(c['args'])}" for c in made))
         if message.name and role(message) != "tool":
