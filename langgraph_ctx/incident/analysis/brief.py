@@ -1,0 +1,180 @@
+"""The first pass: gather the evidence, find what changed, rank the suspects."""
+
+import math
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+
+from langgraph_ctx.incident.analysis.finding import Finding, Role
+from langgraph_ctx.incident.analysis.log_counts import LogCounts
+from langgraph_ctx.incident.analysis.log_findings import log_findings
+from langgraph_ctx.incident.analysis.metric_findings import Track, read_tracks, silences, track_of
+from langgraph_ctx.incident.analysis.ranking import Scene, rank
+from langgraph_ctx.incident.analysis.services import Calls, Services
+from langgraph_ctx.incident.analysis.shifts import FEWEST_POINTS
+from langgraph_ctx.incident.analysis.write_up import write_up
+from langgraph_ctx.incident.evidence import Alert, Brief, Change, Missing, Period, stamp
+from langgraph_ctx.incident.sources.protocols import Sources, readable
+from langgraph_ctx.incident.sources.times import parse_time
+from langgraph_ctx.window.problems import ContextError
+
+_MOST_SERIES = 10_000
+_MOST_MISSING = 4
+_RESTARTS = re.compile(r"(?i)restart|crash|\boom|reboot")
+
+
+def first_pass(
+    sources: Sources,
+    query: str,
+    *,
+    now: float | datetime | None = None,
+    lookback: float = 3600,
+    service: str | None = None,
+) -> Brief:
+    """Rank the services that may have caused what `query` describes, from the `lookback` seconds before `now`.
+
+    The period must begin while things were still well, since every signal is compared with its own past.
+    """
+    if not 0 < lookback < math.inf:
+        raise ContextError(f"The lookback is {lookback}. Give a positive number of seconds, such as 3600.")
+    end = time.time() if now is None else parse_time(now)
+    period, services, missing = Period(max(end - lookback, 0.0), end), Services(), list[Missing]()
+    # A change's spelling of a service comes early, because that is the name a rollback is asked for by.
+    graph = {services(name): [services(callee) for callee in callees] for name, callees in sources.dependencies.items()}
+    changes = _changes(sources, period, services, missing)
+    tracks = _tracks(sources, period, services, missing)
+    counts = _counts(sources, period, services, missing)
+    alerts = _alerts(sources, period, services, missing)
+    if not graph:
+        missing.append(Missing("dependencies", "not configured"))
+
+    timed = {track.service for track in tracks if track.kind == "latency"}
+    logged = [track for one in counts.durations() if one.service not in timed and (track := track_of(one, "logs"))]
+    readings = read_tracks([*tracks, *logged])
+    findings = [
+        *(reading.finding for reading in readings if reading.finding),
+        *silences(tracks),
+        *_down_all_along(tracks),
+        *log_findings(counts, services),
+        *(_alert_finding(alert, period) for alert in alerts),
+    ]
+    subject = services(service) if service else next(iter(services.named_in(query)), None)
+    subject = subject or next((alert.service for alert in alerts if alert.service and alert.name in query), None)
+    start = min([counts.start, *(track.times[0] for track in tracks)])
+    scene = Scene(
+        findings=findings,
+        changes=changes,
+        calls=Calls(graph),
+        measured={track.service for track in tracks if track.kind in ("errors", "latency")},
+        subject=subject,
+        span=max(end - start, 1.0) if start < end else lookback,
+        blur=max(2 * float(np.median([track.step for track in tracks] or [0])), 2.0 * counts.tick),
+        asks_about_restarts=bool(_RESTARTS.search(query)),
+    )
+    missing += _blind_spots(scene, tracks, counts)
+    brief = Brief(query, period, subject, changes=tuple(changes), missing=_few(missing), services=tuple(services.all()))
+    return write_up(brief, scene, readings, *rank(scene))
+
+
+def _changes(sources: Sources, period: Period, services: Services, missing: list[Missing]) -> list[Change]:
+    if not (source := sources.changes):
+        missing.append(Missing("changes", "not configured"))
+        return []
+    found = readable("changes", lambda: source.changes(period), missing)
+    return sorted((replace(one, service=services(one.service)) for one in found), key=lambda change: change.time)
+
+
+def _alerts(sources: Sources, period: Period, services: Services, missing: list[Missing]) -> list[Alert]:
+    if not (source := sources.alerts):
+        missing.append(Missing("alerts", "not configured"))
+        return []
+    found = readable("alerts", lambda: source.alerts(period), missing)
+    return [replace(one, service=services(one.service)) for one in found]
+
+
+def _tracks(sources: Sources, period: Period, services: Services, missing: list[Missing]) -> list[Track]:
+    if not (source := sources.metrics):
+        missing.append(Missing("metrics", "not configured"))
+        return []
+    known, tracks = len(missing), list[Track]()
+    for series in readable("metrics", lambda: source.series(period), missing):
+        if len(tracks) >= _MOST_SERIES:
+            missing.append(Missing("metrics", f"Only the first {_MOST_SERIES:,} series were read."))
+            break
+        try:
+            track = track_of(series)
+        except (ValueError, TypeError):
+            missing.append(Missing("metrics", f"{series.service} {series.name} does not have a number for each time."))
+            continue
+        if track:
+            tracks.append(replace(track, service=services(track.service)))
+    if len(missing) == known and not any(len(track.times) >= FEWEST_POINTS for track in tracks):
+        missing.append(Missing("metrics", f"No series has the {FEWEST_POINTS} points in this period that it takes."))
+    return tracks
+
+
+def _counts(sources: Sources, period: Period, services: Services, missing: list[Missing]) -> LogCounts:
+    known, counts = len(missing), LogCounts()
+    if not (source := sources.logs):
+        missing.append(Missing("logs", "not configured"))
+        return counts
+    for line in readable("logs", lambda: source.lines(period), missing):
+        if period.holds(line.time):
+            # A field that only looks like a service's name can have endless values.
+            name = line.service if line.service in counts.services or counts.is_full else services(line.service)
+            counts.add(line if name == line.service else line._replace(service=name))
+    if len(missing) == known and not counts.services:
+        missing.append(Missing("logs", "There are no log lines in this period."))
+    if counts.unsorted:
+        missing.append(Missing("logs", f"{counts.unsorted:,} lines were of too many kinds or services to be sorted."))
+    return counts
+
+
+def _alert_finding(alert: Alert, period: Period) -> Finding:
+    pressing = period.start <= alert.time and alert.labels.get("severity") not in ("none", "info")
+    since = f" since {stamp(alert.time)}" if alert.time else ""
+    text = f"Alert {alert.name} fires for {alert.service or 'no named service'}{since}. {alert.summary}".strip()
+    role, onset = Role.SYMPTOM if pressing else Role.CONTEXT, min(max(alert.time, period.start), period.end)
+    return Finding(alert.service, "alerts", "alert", role, onset, 0.35, f"alert {alert.name} fires", text)
+
+
+def _down_all_along(tracks: list[Track]) -> Iterator[Finding]:
+    """Trouble that began before the period is no change, and must not pass for health."""
+    for track in tracks:
+        low, high = np.quantile(track.values, (0.1, 0.9))
+        share = track.kind == "errors" and re.search(r"error_rate$|ratio", track.name)
+        if (track.name == "up" and high == 0) or (share and 0.2 <= low <= high <= 1):
+            headline = f"{track.name} was about {np.median(track.values):.2g} all along"
+            text = f"{track.service} {headline}, since at least {stamp(track.times[0])}."
+            yield Finding(
+                track.service, "metrics", "standing", Role.CONTEXT, float(track.times[0]), 0.6, headline, text
+            )
+
+
+def _blind_spots(scene: Scene, tracks: list[Track], counts: LogCounts) -> Iterator[Missing]:
+    if failing := sorted({finding.service for finding in scene.findings if finding.kind == "standing"}):
+        yield Missing("baseline", f"{_some(failing)} failed from the start of the period. Look further back.")
+    seen = {track.service for track in tracks} | set(counts.services)
+    if seen and scene.subject:
+        unseen = [name for name in (scene.subject, *scene.calls.below(scene.subject)) if name not in seen]
+        if unseen:
+            yield Missing("services", f"There are no metrics or logs of {_some(unseen)}.")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _few(missing: list[Missing]) -> tuple[Missing, ...]:
+    """A thousand unreadable files must not crowd out the word that Prometheus is down."""
+    kept: list[Missing] = []
+    for source in dict.fromkeys(one.source for one in missing):
+        own = list(dict.fromkeys(one for one in missing if one.source == source))
+        kept += own[:_MOST_MISSING]
+        if len(own) > _MOST_MISSING:
+            kept.append(Missing(source, f"{len(own) - _MOST_MISSING} more problems are not listed."))
+    return tuple(kept)

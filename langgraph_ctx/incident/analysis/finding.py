@@ -1,0 +1,29 @@
+"""One thing that changed, in terms that let metrics, logs and alerts be weighed against each other."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Role(Enum):
+    SYMPTOM = "symptom"
+    """Errors and latency, which spread from a service to its callers."""
+    LOCAL = "local"
+    """Resources and crashes, which mostly stay where the fault is."""
+    CONTEXT = "context"
+    """Worth showing, and no sign of a fault by itself."""
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    service: str
+    source: str
+    kind: str
+    role: Role
+    onset: float
+    strength: float
+    """About 0.3 for a clear change, and 1 for one that is twenty times the usual level and far outside its noise."""
+    headline: str
+    text: str
+    gradual: bool = False
+    blames: tuple[str, ...] = ()
+    """The services that an error says it could not reach."""

@@ -1,0 +1,80 @@
+"""Which services there are, which a text names, and which call which."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from langgraph_ctx.incident.sources.names import key_of
+
+_LONGEST_NAME = 6
+_LONGEST_TEXT = 2_000
+
+
+class Services:
+    """Gives each service one spelling: the first that it was met with."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[str, str] = {}
+
+    def __call__(self, name: str) -> str:
+        return self._by_key.setdefault(key_of(name), name) if name else ""
+
+    def all(self) -> list[str]:
+        return sorted(self._by_key.values())
+
+    def named_in(self, text: str) -> list[str]:
+        """In order of appearance. The longest name wins, so redis-cart does not also name cart."""
+        words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text[:_LONGEST_TEXT]))
+        found, at = [], 0
+        while at < len(words):
+            for length in range(min(_LONGEST_NAME, len(words) - at), 0, -1):
+                key = key_of("".join(words[at : at + length]))
+                # "payment" may mean payments, but "ads" is too short to be sure of.
+                forms = (key, f"{key}s", key.removesuffix("s")) if len(key) > 3 else (key,)
+                if name := next(filter(None, map(self._by_key.get, forms)), None):
+                    found.append(name)
+                    break
+            at += length
+        return list(dict.fromkeys(found))
+
+
+class Calls:
+    """The dependency graph. It may have cycles."""
+
+    def __init__(self, graph: Mapping[str, Sequence[str]]) -> None:
+        self._callees = {service: list(callees) for service, callees in graph.items()}
+        self._callers: dict[str, list[str]] = defaultdict(list)
+        for service, callees in graph.items():
+            for callee in callees:
+                self._callers[callee].append(service)
+
+    def __contains__(self, service: str) -> bool:
+        return service in self._callees or service in self._callers
+
+    def callees(self, service: str) -> list[str]:
+        return self._callees.get(service, [])
+
+    def with_calls(self, pairs: Iterable[tuple[str, str]]) -> "Calls":
+        graph = {service: list(callees) for service, callees in self._callees.items()}
+        for caller, callee in pairs:
+            if callee not in graph.setdefault(caller, []):
+                graph[caller].append(callee)
+        return Calls(graph)
+
+    def below(self, service: str) -> dict[str, int]:
+        """What a service depends on, with the number of calls to each."""
+        return _reach(self._callees, service)
+
+    def above(self, service: str) -> dict[str, int]:
+        return _reach(self._callers, service)
+
+
+def _reach(edges: Mapping[str, list[str]], start: str) -> dict[str, int]:
+    hops, queue = {start: 0}, [start]
+    for service in queue:
+        for other in edges.get(service, ()):
+            if other not in hops:
+                hops[other] = hops[service] + 1
+                queue.append(other)
+    del hops[start]
+    return hops
