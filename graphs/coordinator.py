@@ -3,7 +3,9 @@
 LANGGRAPH_CTX_MODEL names the chat model, as PROVIDER:MODEL. LANGGRAPH_CTX_FOLDER is the folder; by default, docs/.
 """
 
+import asyncio
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,13 @@ folder = os.environ.get("LANGGRAPH_CTX_FOLDER") or str(Path(__file__).parents[1]
 tools = FilesystemFileSearchMiddleware(root_path=folder).tools
 
 
-def graph() -> Any:
+@cache
+def _build(model: str) -> Any:
+    return create_coordinator_graph(model, tools, engineer)
+
+
+async def graph() -> Any:
     if not (model := os.environ.get("LANGGRAPH_CTX_MODEL")):
         raise ContextError("Set LANGGRAPH_CTX_MODEL to a chat model's name, as PROVIDER:MODEL.")
-    return create_coordinator_graph(model, tools, engineer)
+    # The server calls this on its event loop, where it refuses to read files.
+    return await asyncio.to_thread(_build, model)

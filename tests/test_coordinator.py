@@ -250,7 +250,7 @@ def test_the_runnable_graph_searches_its_folder_with_the_model_that_is_named(tmp
     monkeypatch.delenv("LANGGRAPH_CTX_MODEL", raising=False)
     factory = runpy.run_path(str(Path(__file__).parents[1] / "graphs" / "coordinator.py"))["graph"]
     with pytest.raises(ContextError, match="LANGGRAPH_CTX_MODEL"):
-        factory()
+        asyncio.run(factory())
 
     def echo(request):
         return request.messages[-1].text
@@ -260,5 +260,5 @@ def test_the_runnable_graph_searches_its_folder_with_the_model_that_is_named(tmp
     )
     monkeypatch.setenv("LANGGRAPH_CTX_MODEL", "scripted:one")
     monkeypatch.setattr("langgraph_ctx.coordinator.init_chat_model", {"scripted:one": model}.get)
-    graph = factory().copy({"checkpointer": InMemorySaver(), "store": InMemoryStore()})
+    graph = asyncio.run(factory()).copy({"checkpointer": InMemorySaver(), "store": InMemoryStore()})
     assert "Tuesday" in graph.invoke(ASK, CONFIG)["messages"][-1].text
