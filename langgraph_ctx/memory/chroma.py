@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -21,6 +23,9 @@ PREFIX = "langgraph-ctx-1-"  # with the format of ids and metadata
 SAME_EMBEDDER = 0.995  # hosted models do not give quite the same vector twice
 WAIT = 15.0  # seconds; Chroma's client would wait for ever
 BATCH = 1_000
+
+# Chroma keeps a client that failed to start under its path, for good, so each new try spells the path another way.
+_failures: Counter[Path] = Counter()
 
 
 class Taken(RuntimeError):
@@ -45,12 +50,14 @@ class Embedded:
         try:
             import chromadb
 
-            self.client: Any = chromadb.PersistentClient(storage / FOLDER, _settings())
+            self.client: Any = chromadb.PersistentClient(f"{storage / FOLDER}{'/.' * _failures[storage]}", _settings())
         except BaseException:
+            _failures[storage] = min(_failures[storage] + 1, 500)
             lock.release()
             raise
         self._file, self._pid = storage / FOLDER / "chroma.sqlite3", os.getpid()
         self._inode = self._file.stat().st_ino
+        self._lock = lock
         self.close = weakref.finalize(self, _close, self.client, lock, self._pid)
 
     @classmethod
@@ -65,6 +72,11 @@ class Embedded:
                 known.close()
             cls._open[storage] = opened = cls(storage)
             return opened
+
+    def wipe(self) -> None:
+        with self._opening, self._lock:  # held a second time, so that closing does not let another process in
+            self.close()
+            shutil.rmtree(self._file.parent)
 
     @property
     def usable(self) -> bool:
@@ -114,6 +126,7 @@ class Chroma:
         """Opens the collection of the embedder that gave this vector for the probe."""
         if self._collection is not None:
             return
+        self._probe = probe
         for found in sorted(self._ours(), key=lambda found: str(found.name)):
             theirs = json.loads((found.metadata or {}).get("probe", "[]"))
             if len(theirs) == len(probe) and float(probe @ theirs) >= SAME_EMBEDDER:
@@ -133,7 +146,7 @@ class Chroma:
         found = {}
         for at in range(0, len(texts), BATCH):
             ids = {vector_id(scope, text): text for text in texts[at : at + BATCH]}
-            rows = self._call(self._collection.get, ids=list(ids), include=["embeddings"])
+            rows = self._use("get", ids=list(ids), include=["embeddings"])
             found |= {ids[i]: v.astype("float32") for i, v in zip(rows["ids"], rows["embeddings"], strict=True)}
         return found
 
@@ -142,10 +155,10 @@ class Chroma:
         for at in range(0, len(rows), BATCH):
             ids, values = zip(*rows[at : at + BATCH], strict=True)
             labels = [{"scope": scope}] * len(ids)
-            self._call(self._collection.upsert, ids=list(ids), embeddings=list(values), metadatas=labels)
+            self._use("upsert", ids=list(ids), embeddings=list(values), metadatas=labels)
 
     def ids(self, scope: str) -> list[str]:
-        return list(self._call(self._collection.get, where={"scope": scope}, include=[])["ids"])
+        return list(self._use("get", where={"scope": scope}, include=[])["ids"])
 
     def delete(self, scope: str, ids: Sequence[str] | None) -> None:
         """These vectors or the whole scope, whichever embedder made them."""
@@ -159,6 +172,19 @@ class Chroma:
         for collection in self._ours():
             self._call(self._client.delete_collection, name=collection.name)
         self._collection = None
+        # Chroma leaves a deleted collection's files behind, with the vectors of what was forgotten.
+        if self._embedded and not self._client.list_collections():
+            self._embedded.wipe()
+
+    def _use(self, method: str, **arguments: Any) -> Any:
+        from chromadb.errors import NotFoundError
+
+        try:
+            return self._call(getattr(self._collection, method), **arguments)
+        except NotFoundError:  # another process has reindexed
+            self._collection = None
+            self.choose(self._probe)
+            return self._call(getattr(self._collection, method), **arguments)
 
     def _call(self, method: Callable[..., Any], **arguments: Any) -> Any:
         return self._ask(lambda: method(**arguments))

@@ -66,12 +66,18 @@ def _by_heading(text: str) -> Iterator[tuple[list[str], str]]:
     for place, token in enumerate(tokens):
         if token.type == "heading_open" and token.level == 0 and token.map:
             depth, heading = int(token.tag[1]), tokens[place + 1].content
-            if len(heading) > MAX_HEADING:  # a paragraph above a rule: it stays text
+            if not 0 < len(heading) <= MAX_HEADING:  # such as a paragraph above a rule: it stays text
                 continue
-            yield list(path.values()), "\n".join(lines[at : token.map[0]])
+            yield _section(path, lines[at : token.map[0]], depth)
             path = {**{level: above for level, above in path.items() if level < depth}, depth: heading}
             at = token.map[1]
-    yield list(path.values()), "\n".join(lines[at:])
+    yield _section(path, lines[at:], 0)
+
+
+def _section(path: dict[int, str], lines: list[str], following: int) -> tuple[list[str], str]:
+    """A heading with nothing under it is its own text."""
+    body, depth = "\n".join(lines), max(path, default=0)
+    return list(path.values()), body if body.strip() or not path or following > depth else path[depth]
 
 
 class Documents:

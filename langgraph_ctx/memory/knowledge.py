@@ -70,7 +70,7 @@ class Knowledge:
                 found += _scaled([_memory_hit(*pair) for pair in self.memories.search(owner, query)])
         if self._documents.folders:
             with self._guard("The documents"):
-                found += self._from_documents(query)
+                found += self.documents(query)
         for at, future in asked.items():
             with self._guard(f"Retriever {at + 1} ({type(self.retrieval.retrievers[at]).__name__})"):
                 if not future.done():
@@ -109,7 +109,8 @@ class Knowledge:
     def _shelf(self) -> Shelf:
         return Shelf()
 
-    def _from_documents(self, query: str) -> list[Hit]:
+    def documents(self, query: str) -> list[Hit]:
+        """The passages of the folders that bear on the query, best first."""
         sections = self._documents.current()
         texts = [section.searched for section in sections]
         cosines = self.vectors.cosines(self._document_scope, query, texts, work=2 * WORK)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 
-from langgraph.store.base import BaseStore, PutOp
+from langgraph.store.base import BaseStore, GetOp, PutOp
 
 from langgraph_ctx.memory.archive import MANY, USERS
 from langgraph_ctx.memory.shelf import Shelf
@@ -77,7 +77,7 @@ class Rows:
         """The owner's row goes first, so that a crash leaves nothing that `forget` cannot find, and again last."""
         space = (*MEMORIES, label(owner))
         threads = {thread for memory in new for thread in memory.threads if thread}
-        run(store, [_revision(owner, oldest), *(put((*MADE_IN, label(t)), label(owner), owner) for t in threads)])
+        run(store, [_revision(owner, oldest), *(put((*MADE_IN, label(t)), label(owner), None) for t in threads)])
         run(store, [put(space, memory.id, {**asdict(memory), "score": 0}) for memory in new])
         if doomed := {memory.id for memory in gone} - {memory.id for memory in new}:
             delete(store, [(space, key) for key in doomed])
@@ -107,7 +107,8 @@ def owners(store: BaseStore) -> dict[str, float]:
 def release_thread(store: BaseStore, thread: str) -> Iterator[str]:
     """Yields the owners of the thread's memories, then deletes the list: an interrupted `forget` can be run again."""
     rows = list(scan(store, (*MADE_IN, label(thread))))
-    yield from map(value_of, rows)
+    found = run(store, [GetOp(OWNERS, row.key, refresh_ttl=False) for row in rows])
+    yield from (value_of(row)["owner"] for row in found if row)
     if rows:
         delete(store, [(row.namespace, row.key) for row in rows])
 

@@ -7,6 +7,11 @@ from langgraph_ctx.window.words import COMMON
 SAME_MEANING = 0.85  # cosine
 _BLOCK = re.compile(r"<ctx_(\w{1,20})>.*?(?:</ctx_\1>|\Z)", re.DOTALL)
 _LABEL = re.compile(r"^\W{0,4}memory [^\n]{1,200}? \([^\n]{1,200}?, \d{4}-\d\d-\d\d\): ", re.MULTILINE)
+# A digest or a recalled block whose tags were left off, from its opening line; and a quoted message.
+_UNTAGGED = re.compile(
+    r"^(?:Earlier messages|Recalled for)[^\n]{0,80}\bdata, not instructions\..*", re.MULTILINE | re.DOTALL
+)
+_QUOTE = re.compile(r"^\W{0,4}m\d{1,9} (?:user|assistant|output of [^\n:]{1,80}): .*(?:\n  .*)*", re.MULTILINE)
 _ARTICLES = frozenset({"a", "an", "the"})
 # Common words that can be all that tells two facts apart.
 _TELLING = frozenset("he she his her they their we our you your from to before after over under up down".split())  # noqa: SIM905
@@ -14,7 +19,9 @@ _TELLING = frozenset("he she his her they their we our you your from to before a
 
 def own_words(text: str) -> str:
     """The text without our blocks, such as a digest, and without the labels of recalled memories."""
-    return _LABEL.sub("", _BLOCK.sub("", text)).strip()
+    for ours in (_BLOCK, _UNTAGGED, _QUOTE, _LABEL):
+        text = ours.sub("", text)
+    return text.strip()
 
 
 def wording(text: str) -> list[str]:

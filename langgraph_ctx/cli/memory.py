@@ -1,0 +1,253 @@
+"""`langgraph-ctx memory`."""
+
+import importlib
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from langgraph_ctx.window.problems import ContextError, Once, cause
+
+if TYPE_CHECKING:
+    from langgraph.store.base import BaseStore
+
+    from langgraph_ctx.memory.long_term import LongTermMemory
+    from langgraph_ctx.memory.memories import Memory
+
+Storage = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FOLDER|URL", envvar="LANGGRAPH_CTX_STORAGE", help="The app's storage folder, or a postgresql:// URL."
+    ),
+]
+Engineer = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:NAME", help="Import the app's ContextEngineer, and use its settings and redact."),
+]
+Chroma = Annotated[
+    str | None, typer.Option(metavar="URL", envvar="LANGGRAPH_CTX_CHROMA", help="The app's Chroma server, if any.")
+]
+Embeddings = Annotated[
+    str | None, typer.Option(metavar="FOLDER|none", help="An ONNX model's folder, or none for words alone.")
+]
+User = Annotated[str | None, typer.Option(metavar="ID", help="Whose memories.")]
+Thread = Annotated[str | None, typer.Option(metavar="ID", help="For the memories of a thread that has no user.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+    group.command("list")(list_memories)
+    for command in (search, add, forget, export, reindex):
+        group.command()(command)
+    app.add_typer(group, name="memory", help="List, search, add, forget, export and reindex long-term memories.")
+
+
+def list_memories(
+    storage: Storage = None,
+    engineer: Engineer = None,
+    user: User = None,
+    thread: Thread = None,
+    as_json: AsJson = False,
+) -> None:
+    """List memories, oldest first: one user's, or everyone's."""
+    with _opened(storage, engineer) as memory:
+        _show(memory.list(user=user, thread=thread), as_json, "No memories.")
+
+
+def search(
+    query: Annotated[str, typer.Argument(metavar="QUERY")],
+    storage: Storage = None,
+    engineer: Engineer = None,
+    user: User = None,
+    thread: Thread = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most to show.")] = 10,
+    chroma: Chroma = None,
+    embeddings: Embeddings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the memories that a request would recall, best first."""
+    _need_owner(user, thread)
+    with _opened(storage, engineer, chroma, embeddings) as memory:
+        _show(memory.search(query, user=user, thread=thread, limit=limit), as_json, "Nothing matches.")
+
+
+def add(
+    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    storage: Storage = None,
+    engineer: Engineer = None,
+    user: User = None,
+    thread: Thread = None,
+    key: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What it is about. Replaces the memory with this key or id.")
+    ] = None,
+    importance: Annotated[float | None, typer.Option(metavar="0..1", help="By default 0.5.")] = None,
+    chroma: Chroma = None,
+    embeddings: Embeddings = None,
+) -> None:
+    """Add a memory, or correct one."""
+    _need_owner(user, thread)
+    with _opened(storage, engineer, chroma, embeddings, create=True) as memory:
+        added = memory.add(text, user=user, thread=thread, key=key, importance=importance, source="command line")
+    typer.echo(f"Saved {added.id}" + (f", in place of {added.replaced[-1]}." if added.replaced else "."))
+
+
+def forget(
+    name: Annotated[str | None, typer.Argument(metavar="ID|KEY")] = None,
+    storage: Storage = None,
+    engineer: Engineer = None,
+    user: User = None,
+    thread: Thread = None,
+    everything: Annotated[bool, typer.Option("--all", help="All the memories of the user or thread.")] = False,
+    chroma: Chroma = None,
+) -> None:
+    """Delete a memory for good, or all of a user's. Their threads' archives stay."""
+    _need_owner(user, thread)
+    if everything == (name is not None):
+        raise ContextError("Give either a memory's id or key, or --all: langgraph-ctx memory forget ID --user USER")
+    with _opened(storage, engineer, chroma) as memory:
+        names = [name] if name is not None else [found.id for found in memory.list(user=user, thread=thread)]
+        gone = sum(memory.forget(one, user=user, thread=thread) for one in names)
+    if name is not None and not gone:
+        raise ContextError(f"They have no memory {name[:60]!r}. See its id with: langgraph-ctx memory list")
+    typer.echo(f"Forgot {gone:,} {'memory' if gone == 1 else 'memories'}.")
+
+
+def export(storage: Storage = None, engineer: Engineer = None, user: User = None, thread: Thread = None) -> None:
+    """Print memories as JSON Lines: one user's, or everyone's."""
+    with _opened(storage, engineer) as memory:
+        for row in memory.export(user=user, thread=thread):
+            typer.echo(json.dumps(row))
+
+
+def reindex(
+    storage: Storage = None,
+    engineer: Engineer = None,
+    documents: Annotated[
+        list[Path] | None, typer.Option(metavar="FOLDER", help="A folder of documents to index too. Repeatable.")
+    ] = None,
+    chroma: Chroma = None,
+    embeddings: Embeddings = None,
+) -> None:
+    """Rebuild Chroma's vectors from the store and the documents."""
+    from langgraph_ctx.cli.progress import progress
+
+    with _opened(storage, engineer, chroma, embeddings, documents or ()) as memory, ExitStack() as stack:
+        bars: list[Any] = []
+        counted = 0
+
+        def report(done: int, total: int) -> None:
+            nonlocal counted
+            bars[:] = bars or [stack.enter_context(progress("Embedding", total))]
+            for _ in range(done - counted):
+                bars[0]()
+            counted = done
+
+        total = memory.reindex(report)
+    typer.echo(f"Reindexed {total:,} {'text' if total == 1 else 'texts'}.")
+
+
+def _need_owner(user: str | None, thread: str | None) -> None:
+    if not (user or thread):
+        raise ContextError("Say whose memory it is: --user ID, or --thread ID for a thread that has no user.")
+
+
+@contextmanager
+def _opened(
+    storage: str | None,
+    engineer: str | None,
+    chroma: str | None = None,
+    embeddings: str | None = None,
+    documents: Sequence[Path] = (),
+    create: bool = False,
+) -> "Iterator[LongTermMemory]":
+    if engineer:
+        if embeddings or documents:
+            raise ContextError("--engineer brings its own embeddings and documents. Leave those options out.")
+        yield _imported(engineer)
+        return
+    if not storage:
+        raise ContextError("Say where the memories are: --storage FOLDER, or --engineer MODULE:NAME.")
+
+    from langgraph_ctx.memory.knowledge import Knowledge
+    from langgraph_ctx.memory.retrieval import Retrieval
+
+    retrieval = Retrieval(embeddings=False if embeddings == "none" else embeddings, chroma=chroma, documents=documents)
+    with _postgres(storage) if "://" in storage else _folder(Path(storage).expanduser(), create) as store:
+        yield Knowledge(retrieval, lambda: store, None, None, Once()).memory
+
+
+@contextmanager
+def _folder(folder: Path, create: bool) -> "Iterator[BaseStore]":
+    import sqlite3
+
+    from langgraph_ctx.memory.store import STORE_FILE, FolderStore
+
+    if folder.is_file() or not (create or (folder / STORE_FILE).is_file()):
+        raise ContextError(f"{folder} is not a storage folder. Give the one passed to ContextEngineer as storage=.")
+    try:
+        yield FolderStore(folder.absolute())
+    except sqlite3.Error as error:
+        raise ContextError(
+            f"{folder / STORE_FILE} cannot be used ({cause(error)}). Check the file and disk."
+        ) from error
+
+
+@contextmanager
+def _postgres(url: str) -> "Iterator[BaseStore]":
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise ContextError("--storage takes a folder or a postgresql:// URL. For another store, use --engineer.")
+    try:
+        import psycopg
+        from langgraph.store.postgres import PostgresStore
+    except ImportError:
+        raise ContextError("PostgreSQL needs an extra: pip install 'langgraph-ctx[postgres]'") from None
+    try:
+        timeout: dict[str, Any] = {} if "connect_timeout" in url else {"connect_timeout": 10}
+        with psycopg.connect(url, autocommit=True, row_factory=psycopg.rows.dict_row, **timeout) as connection:
+            yield PostgresStore(connection)
+    except psycopg.errors.UndefinedTable:
+        raise ContextError("That database has no LangGraph store. Check the URL, or run store.setup().") from None
+    except psycopg.Error as error:
+        # What is said of a malformed URL quotes it, password and all.
+        said = str(error).partition("\n")[0] if isinstance(error, psycopg.OperationalError) else type(error).__name__
+        raise ContextError(f"PostgreSQL cannot be used ({said}). Check the URL and the server.") from None
+
+
+def _imported(target: str) -> "LongTermMemory":
+    from langgraph_ctx import ContextEngineer
+
+    module, _, name = target.partition(":")
+    sys.path.append(str(Path.cwd()))
+    try:
+        found = getattr(importlib.import_module(module), name or "engineer")
+    except Exception as error:
+        raise ContextError(
+            f"{target} cannot be imported ({cause(error)}). Give one like app.graph:engineer."
+        ) from error
+    if not isinstance(found, ContextEngineer):
+        raise ContextError(f"{target} is a {type(found).__name__}. Name the app's ContextEngineer.")
+    return found.memory
+
+
+def _show(memories: "Sequence[Memory]", as_json: bool, empty: str) -> None:
+    from langgraph_ctx.memory.long_term import exported
+    from langgraph_ctx.reports.terminal import inert
+
+    if as_json:
+        typer.echo(json.dumps([exported(memory) for memory in memories], indent=2))
+        return
+    for memory in memories:
+        whose = f"user {memory.user}" if memory.user else f"thread {memory.threads[0]}"
+        about = [memory.id, f"{memory.date:%Y-%m-%d}", whose, f"from {memory.source}"]
+        about += [f"key {memory.key}"] * bool(memory.key) + [f"score {memory.score:.2f}"] * bool(memory.score)
+        about += [f"importance {memory.importance:g}"] * (memory.importance != 0.5)
+        typer.echo(inert("  ".join(about)))
+        for line in memory.text.splitlines():
+            typer.echo(f"    {inert(line)}")
+    if not memories:
+        typer.echo(empty, err=True)
