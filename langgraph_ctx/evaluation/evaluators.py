@@ -1,0 +1,151 @@
+"""The built-in evaluators. Each function gives one with LangSmith's signature, so it runs there as well."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langgraph_ctx.evaluation.case_keys import EXPECTATIONS, PER_TURN, expectations_in
+from langgraph_ctx.evaluation.checks import CHECKS, CannotCheck, Price, Subject, quote, rates_of
+from langgraph_ctx.evaluation.judging import judge_model, verdict
+from langgraph_ctx.evaluation.outputs import as_outputs, plain, reply_in, tool_calls_in
+from langgraph_ctx.evaluation.watch import SEEN, ModelCall, Seen, Turn
+from langgraph_ctx.window.problems import ContextError, cause
+
+Evaluator = Callable[..., Any]
+Feedback = dict[str, Any]
+
+
+def exact(expected: str | None = None) -> Evaluator:
+    """The reply is this text. Without it, each of the case's reference outputs equals the output of that name."""
+    if expected is not None:
+        return _fixed("exact", {"expected_response": expected})
+
+    def exact(run: Any, example: Any) -> Feedback:
+        wanted = free_outputs(example.outputs or {})
+        return _exact(run, example, wanted) if wanted else _unchecked("exact", "the case has no reference outputs.")
+
+    return exact
+
+
+def pattern(regex: str) -> Evaluator:
+    """The regular expression is found in the reply."""
+    return _fixed("pattern", {"expected_response_matches": regex})
+
+
+def tool_called(name: str, args: Mapping[str, Any] | None = None) -> Evaluator:
+    """The tool was called, with at least these arguments."""
+    return _fixed("tool_called", {"expected_tool": name, "expected_args": args})
+
+
+def judged(model: Any, criteria: str) -> Evaluator:
+    """A chat model finds that the output meets the criteria."""
+    return _fixed("judged", {"judge": criteria}, judge=judge_model(model))
+
+
+def within_budget(max_tokens: int | None = None) -> Evaluator:
+    """Every request fits in this many tokens. By default, in the budget of the target's `ContextEngineer`."""
+    return _fixed("within_budget", {"within_budget": True if max_tokens is None else max_tokens})
+
+
+def fact_visible(*facts: str) -> Evaluator:
+    """Each fact stands in the last request that a model was sent."""
+    return _fixed("fact_visible", {"expected_visible": list(facts)})
+
+
+def cache_hit_rate(at_least: float) -> Evaluator:
+    """At least this share of input tokens was cached: as the provider reports, or else as estimated."""
+    return _fixed("cache_hit_rate", {"min_cache_hit_rate": at_least})
+
+
+def cost_within(dollars: float, prices: Price | None = None) -> Evaluator:
+    """The case's model calls cost at most this. `prices` are for a million input and a million output tokens."""
+    return _fixed("cost_within", {"max_cost": dollars}, prices=prices)
+
+
+def expectations(judge: Any = None, prices: Price | None = None, compare: bool = False) -> Evaluator:
+    """Checks what each case itself expects. With `compare`, its other reference outputs must match exactly."""
+    rates = rates_of(prices)
+
+    def expectations(run: Any, example: Any) -> Feedback:
+        reference = example.outputs or {}
+        whole = Subject(_seen(run, example), example.inputs or {}, reference, judge, rates)
+        results = []
+        for at, expected in enumerate(reference.get(PER_TURN, ())):
+            turn = replace(whole, seen=replace(whole.seen, turns=whole.seen.turns[at : at + 1]), expected=expected)
+            results += _checked(turn, f"turn {at + 1}: ")
+        results += _checked(whole)
+        if compare and (wanted := free_outputs(reference)):
+            results.append(_exact(run, example, wanted))
+        return {"results": results}
+
+    return expectations
+
+
+def free_outputs(reference: Mapping[str, Any]) -> dict[str, Any]:
+    """The reference outputs that are the user's own, not expectations of ours."""
+    return {key: value for key, value in reference.items() if key not in EXPECTATIONS and key != PER_TURN}
+
+
+def _fixed(name: str, given: dict[str, Any], judge: Any = None, prices: Price | None = None) -> Evaluator:
+    expected, rates = expectations_in(given), rates_of(prices)
+    if not expected:
+        raise ContextError(f"{name}() was given nothing to check for.")
+
+    def evaluator(run: Any, example: Any) -> Feedback:
+        reference = {**free_outputs(example.outputs or {}), **expected}
+        last: Feedback = {}
+        for last in _checked(Subject(_seen(run, example), example.inputs or {}, reference, judge, rates)):
+            if not last["score"]:
+                break
+        return {**last, "key": name}
+
+    evaluator.__name__ = name
+    evaluator.__dict__["described"] = f"{name}({quote([*expected.values()], 10_000)[1:-1]})"
+    return evaluator
+
+
+def _checked(subject: Subject, prefix: str = "") -> Sequence[Feedback]:
+    results = []
+    for key, check in {**CHECKS, "judge": verdict}.items():
+        if key not in subject.expected:
+            continue
+        try:
+            if not subject.seen.turns:
+                raise CannotCheck("the run did not get this far.")
+            passed, comment = check(subject, subject.expected[key])
+            results.append({"key": prefix + key, "score": passed, "comment": comment})
+        except Exception as error:
+            results.append(_unchecked(prefix + key, str(error) if isinstance(error, CannotCheck) else cause(error)))
+    return results
+
+
+def _unchecked(key: str, why: str) -> Feedback:
+    """As LangSmith marks an evaluator that raised."""
+    return {"key": key, "score": None, "comment": why, "extra": {"error": True}}
+
+
+def _exact(run: Any, example: Any, wanted: dict[str, Any]) -> Feedback:
+    seen, outputs = _seen(run, example), as_outputs(run.outputs or {})
+    if not seen.turns:
+        return _unchecked("exact", "the run did not get this far.")
+    for key, value in plain(wanted).items():
+        if key not in outputs and len(wanted) > 1:
+            return {"key": "exact", "score": False, "comment": f"the outputs have no {key!r}"}
+        found = outputs.get(key, seen.response)  # a lone reference, such as "answer", describes the reply
+        if isinstance(found, str) != isinstance(value, str) and not isinstance(value, dict | list):
+            found, value = (item if isinstance(item, str) else quote(item) for item in (found, value))
+        if (found.strip() != value.strip()) if isinstance(found, str) and isinstance(value, str) else found != value:
+            return {"key": "exact", "score": False, "comment": f"{key}: expected {quote(value)}, got {quote(found)}"}
+    return {"key": "exact", "score": True, "comment": f"{', '.join(wanted)} as expected"}
+
+
+def _seen(run: Any, example: Any) -> Seen:
+    """What our runner watched. Of a run that LangSmith made by itself, only the outputs are known."""
+    if getattr(run, "error", None):
+        return Seen()
+    if saved := (run.extra or {}).get(SEEN):
+        turns = [Turn(**{**turn, "calls": [ModelCall(**call) for call in turn["calls"]]}) for turn in saved["turns"]]
+        return Seen(**{**saved, "turns": turns})
+    outputs, inputs = as_outputs(run.outputs or {}), example.inputs or {}
+    made = tool_calls_in(outputs, inputs)
+    return Seen([Turn(reply_in(outputs, inputs), made or [], traced=made is not None)])

@@ -1,0 +1,89 @@
+"""Makes JSON of whatever a target returns, and finds the reply and the tool calls in it."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage, convert_to_messages, convert_to_openai_messages
+from pydantic import BaseModel
+
+from langgraph_ctx.evaluation.json_file import MAX_DEPTH, parse
+from langgraph_ctx.window.messages import calls, printable, role, text_of, to_json
+
+_REPLY_KEYS = ("response", "answer", "output", "reply", "result", "content", "text")
+_NOT_REPLIES = ("messages", "tool_calls", "__interrupt__")
+
+
+def plain(value: Any, depth: int = MAX_DEPTH) -> Any:
+    """JSON, with messages in OpenAI's form, which is the one that openevals reads."""
+    if isinstance(value, BaseMessage):
+        try:
+            value = convert_to_openai_messages([value])[0]
+        except ValueError:
+            value = {"role": role(value), "content": text_of(value)}
+    elif isinstance(value, BaseModel):
+        value = dict(value)
+    elif dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping) and depth:
+        return {printable(str(key)): plain(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset) and depth:
+        return [plain(item, depth - 1) for item in value]
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return printable(str(value))
+
+
+def as_outputs(value: Any) -> dict[str, Any]:
+    """As in LangSmith, what is not a mapping goes under "output"."""
+    made = plain(value)
+    return made if isinstance(made, dict) and not isinstance(value, BaseMessage) else {"output": made}
+
+
+def new_messages(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> list[BaseMessage]:
+    """Those after the user's last, less any that came with the inputs."""
+    found = _messages(outputs.get("messages", outputs.get("output")))
+    given = _messages(plain(inputs.get("messages")))
+    if list(map(_shape, found[: len(given)])) == list(map(_shape, given)):
+        found = found[len(given) :]
+    return found[max((at + 1 for at, message in enumerate(found) if role(message) == "user"), default=0) :]
+
+
+def reply_in(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> str:
+    """Never an input that was handed back: an expected word could be found in the question."""
+    replies = [message for message in new_messages(outputs, inputs) if role(message) == "assistant"]
+    if replies and (text := text_of(replies[-1])):
+        return text
+    own = {key: value for key, value in outputs.items() if key not in _NOT_REPLIES and value != inputs.get(key)}
+    own = {key: value for key, value in own.items() if not _messages(value)}
+    named = [own[key] for key in (*_REPLY_KEYS, "structured_response") if key in own]
+    if not named and (not own or "messages" in outputs):
+        return ""
+    value = named[0] if named else next(iter(own.values())) if len(own) == 1 else own
+    return value if isinstance(value, str) else to_json(value)
+
+
+def tool_calls_in(outputs: Mapping[str, Any], inputs: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """For a target that uses no LangChain model. None if its outputs do not say."""
+    if isinstance(listed := outputs.get("tool_calls"), list):
+        return [_call(call.get("function", call) if isinstance(call, dict) else {"name": call}) for call in listed]
+    messages = new_messages(outputs, inputs)
+    return [_call(call) for message in messages for call in calls(message)] if messages else None
+
+
+def _call(call: Mapping[str, Any]) -> dict[str, Any]:
+    args = call.get("args", call.get("arguments", call.get("input", {})))
+    return {"name": str(call.get("name")), "args": parse(args) if isinstance(args, str) else args}
+
+
+def _shape(message: BaseMessage) -> tuple[str, str]:
+    return role(message), text_of(message)
+
+
+def _messages(value: Any) -> list[BaseMessage]:
+    items = value if isinstance(value, list) else [value]
+    try:
+        return convert_to_messages(items) if all(isinstance(item, dict) for item in items) else []
+    except Exception:  # they are the user's own mappings, not messages
+        return []

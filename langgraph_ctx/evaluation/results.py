@@ -1,0 +1,152 @@
+"""The results of an eval run, and the figures drawn from them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from langgraph_ctx.evaluation.baseline import Comparison
+
+Status = Literal["passed", "failed", "error"]
+_Z = 1.96  # for 95%
+
+
+def interval(rate: float, size: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which stays sound for few samples and at 0 and 1."""
+    centre = rate + _Z**2 / (2 * size)
+    margin = _Z * math.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2))
+    scale = 1 + _Z**2 / size
+    return max(0.0, min(rate, (centre - margin) / scale)), min(1.0, max(rate, (centre + margin) / scale))
+
+
+@dataclass(frozen=True)
+class Check:
+    key: str
+    status: Status | Literal["noted"]  # noted: a label or comment, with no score
+    comment: str = ""
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """One run of one case."""
+
+    case: str
+    repeat: int
+    fingerprint: str
+    status: Status
+    checks: list[Check]
+    error: str | None = None
+    inputs: dict[str, Any] = field(default_factory=dict)
+    turns: list[dict[str, Any]] = field(default_factory=list)  # response, tool_calls, paused
+    usage: dict[str, Any] = field(default_factory=dict)  # calls, input, output, cached, largest, cost
+    seconds: float = 0.0
+    thread: str = ""
+    prompt_hash: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    git_commit: str | None = None
+
+    @property
+    def problems(self) -> list[str]:
+        found = [f"{c.key}: {c.comment or f'scored {c.score}'}" for c in self.checks if c.status in ("failed", "error")]
+        return [self.error, *found] if self.error else found
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The repeats of one case. Errors are left out of its rate."""
+
+    results: list[Result]
+
+    def count(self, status: Status) -> int:
+        return sum(result.status == status for result in self.results)
+
+    @property
+    def answered(self) -> int:
+        return len(self.results) - self.count("error")
+
+    @property
+    def rate(self) -> float | None:
+        return self.count("passed") / self.answered if self.answered else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.rate is None else interval(self.rate, self.answered)
+
+    @property
+    def status(self) -> Status:
+        return "failed" if self.count("failed") else "error" if self.count("error") else "passed"
+
+    @property
+    def problems(self) -> list[str]:
+        return list(dict.fromkeys(problem for result in self.results for problem in result.problems))
+
+    def __str__(self) -> str:
+        return f"{self.count('passed')}/{self.answered}" if self.answered else "error"
+
+
+@dataclass(frozen=True)
+class Report:
+    """An eval run. It is true if the run passed, so a test can `assert report`, or call `check()` for the reasons."""
+
+    run: dict[str, Any]  # how it was made: target, evaluators, settings, git commit
+    results: list[Result]
+    baseline: "Comparison | None" = None
+
+    @property
+    def cases(self) -> dict[str, Tally]:
+        cases: dict[str, Tally] = {}
+        for result in self.results:
+            cases.setdefault(result.case, Tally([])).results.append(result)
+        return cases
+
+    @property
+    def passed(self) -> int:
+        return Tally(self.results).count("passed")
+
+    @property
+    def failed(self) -> int:
+        return Tally(self.results).count("failed")
+
+    @property
+    def errors(self) -> int:
+        return Tally(self.results).count("error")
+
+    @property
+    def pass_rate(self) -> float | None:
+        """The mean over cases, without errors."""
+        rates = self._rates()
+        return sum(rates) / len(rates) if rates else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Its sample is the cases. Repeats of one case are not independent, so they do not narrow it."""
+        return None if self.pass_rate is None else interval(self.pass_rate, len(self._rates()))
+
+    def _rates(self) -> list[float]:
+        return [tally.rate for tally in self.cases.values() if tally.rate is not None]
+
+    @property
+    def exit_code(self) -> int:
+        if self.pass_rate is None:
+            return 2
+        regressed = self.baseline is not None and bool(self.baseline.regressions)
+        return int(bool(self.errors) or regressed or self.pass_rate < self.run.get("min_pass_rate", 1.0) - 1e-9)
+
+    def __bool__(self) -> bool:
+        return self.exit_code == 0
+
+    def check(self) -> None:
+        """Raises an `AssertionError` that says what went wrong in each case."""
+        __tracebackhide__ = True
+        if not self:
+            raise AssertionError(str(self))
+
+    def __repr__(self) -> str:
+        return f"{self.passed:,} passed, {self.failed:,} failed, {self.errors:,} error{'s' * (self.errors != 1)}"
+
+    def __str__(self) -> str:
+        lines = [f"{name}: {problem}" for name, tally in self.cases.items() for problem in tally.problems]
+        for change in self.baseline.regressions if self.baseline else ():
+            lines.append(f"{change.case}: regressed from {change.before} to {change.after}")
+        return "\n".join([repr(self), *lines])

@@ -1,0 +1,95 @@
+"""A saved run: JSON Lines, with a header and then a line for each result, written as it comes."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import IO, Any
+
+from langgraph_ctx.evaluation.case_files import read_text
+from langgraph_ctx.evaluation.results import Check, Report, Result
+from langgraph_ctx.window.messages import checksum
+from langgraph_ctx.window.problems import ContextError, check_format
+
+KIND = "langgraph-ctx eval"
+RUN_FORMAT = 1
+MAX_BYTES = 2**30
+
+_TYPES = {"case": str, "repeat": int, "fingerprint": str, "settings": dict, "usage": dict, "turns": list}
+
+
+def header(run: dict[str, Any]) -> dict[str, Any]:
+    return {"kind": KIND, "format": RUN_FORMAT, "run": run}
+
+
+def load_run(path: str | os.PathLike[str]) -> Report:
+    """Reads a saved run, or the report that `--json` prints."""
+    file = Path(path)
+    if not file.is_file() or file.stat().st_size > MAX_BYTES:
+        raise ContextError(f"{file}: there is no such saved run, of at most 1 GiB. Give a file that eval saved.")
+    text = read_text(file)
+    lines = [text] if isinstance(_parsed(text), dict) else text.split("\n")
+    head = _parsed(lines[0])
+    if not isinstance(head, dict) or head.get("kind") != KIND or not isinstance(head.get("run"), dict):
+        raise ContextError(f"{file}: this is not a saved run. Give a file that eval saved, or its --json report.")
+    check_format(head.get("format"), RUN_FORMAT, str(file))
+    if lines[1:] and _parsed(lines[-1]) is None:
+        lines.pop()  # blank, or cut short by a kill
+    results: dict[tuple[str, int], Result] = {}
+    try:
+        for row in [*head.get("results", ()), *(_parsed(line) for line in lines[1:] if line.strip())]:
+            result = _result(row)
+            results[result.case, result.repeat] = result
+    except (TypeError, KeyError, ValueError):
+        raise ContextError(f"{file}: result {len(results) + 1} is damaged. Delete its line, or run again.") from None
+    return Report(head["run"], list(results.values()))
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _result(row: Any) -> Result:
+    if row["status"] not in ("passed", "failed", "error") or not all(isinstance(row[k], t) for k, t in _TYPES.items()):
+        raise ValueError
+    known = {field.name: row[field.name] for field in fields(Result) if field.name in row}
+    return Result(**{**known, "checks": [Check(**check) for check in row["checks"]]})
+
+
+@contextmanager
+def writing(file: Path, run: dict[str, Any], kept: list[Result]) -> Iterator[IO[str]]:
+    """Starts the file anew with the results that are kept. Until that is whole, the old file stands."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f"{file.name}.{os.getpid()}.new")
+    with draft.open("w", encoding="utf-8") as out:
+        out.write(json.dumps(header(run)) + "\n")
+        for result in kept:
+            append(out, result)
+    draft.replace(file)
+    with file.open("a", encoding="utf-8") as out:
+        yield out
+
+
+def append(out: IO[str], result: Result) -> None:
+    out.write(json.dumps(asdict(result)) + "\n")
+    out.flush()
+
+
+def git_commit() -> str | None:
+    """That of the current folder. Uncommitted edits add "+" and their hash."""
+
+    def git(*args: str) -> str:
+        done = subprocess.run(["git", *args], capture_output=True, timeout=20, check=True)
+        return done.stdout.decode(errors="replace").strip()
+
+    try:
+        commit, edits = git("rev-parse", "HEAD"), git("diff", "--no-ext-diff", "--no-textconv", "HEAD", "--")
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return f"{commit}+{checksum(edits, 3)}" if edits else commit

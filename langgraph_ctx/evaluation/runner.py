@@ -1,0 +1,236 @@
+"""Runs cases against a target, several at a time, and saves each result as it comes."""
+
+import functools
+import math
+import os
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from langsmith import schemas
+
+from langgraph_ctx.evaluation import run_file
+from langgraph_ctx.evaluation.background import start, within
+from langgraph_ctx.evaluation.baseline import compare
+from langgraph_ctx.evaluation.cases import Case, Cases, load_cases
+from langgraph_ctx.evaluation.checks import Price, cost, rates_of
+from langgraph_ctx.evaluation.importing import located, name_of
+from langgraph_ctx.evaluation.outputs import plain
+from langgraph_ctx.evaluation.results import Check, Report, Result, Status
+from langgraph_ctx.evaluation.scoring import Scorer, as_check
+from langgraph_ctx.evaluation.targets import Attempt, Target
+from langgraph_ctx.evaluation.tracing import Upload, untraced
+from langgraph_ctx.evaluation.watch import SEEN, Seen
+from langgraph_ctx.window.problems import ContextError, ContextWarning
+
+File = str | os.PathLike[str]
+Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How an eval is run. `evaluate` takes these as keyword arguments."""
+
+    repeats: int = 1
+    concurrency: int = 4
+    timeout: float = 300.0
+    """Seconds for one run of a case, and again for each evaluator."""
+    judge: Any = None
+    """The chat model, or its name, for cases with `judge` criteria."""
+    prices: Price | None = None
+    """US dollars for a million input and a million output tokens. By default, those of genai-prices."""
+    pass_score: float = 1.0
+    """The least numeric score that passes."""
+    min_pass_rate: float = 1.0
+    baseline: File | Report | None = None
+    save: File | None = None
+    resume: bool = False
+    """Keep the answers that `save` already holds, and run the rest."""
+    upload: bool = False
+    progress: Progress | None = None
+    """Given the number of runs to make, a context that gives the function to call after each."""
+
+    def __post_init__(self) -> None:
+        for name in ("repeats", "concurrency"):
+            if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
+                raise ContextError(f"{name} is {getattr(self, name)!r}. Give a whole number from 1.")
+        if not 0 < self.timeout <= 1e6:
+            raise ContextError(f"timeout is {self.timeout!r}. Give seconds, above 0 and up to a million.")
+        if not 0 <= self.min_pass_rate <= 1 or not math.isfinite(self.pass_score):
+            raise ContextError("Give a min_pass_rate from 0 to 1, and a number as pass_score.")
+        if self.resume and self.save is None:
+            raise ContextError("resume needs the file of the run to go on with: save=FILE.")
+
+
+def evaluate(cases: Cases, target: Any, evaluators: Any = (), **options: Any) -> Report:
+    """Runs the cases, and gives a report. In a test: `evaluate("cases.yaml", graph).check()`.
+
+    Args:
+        cases: A file, a folder or a list of cases.
+        target: A graph, a sync or async function of the inputs, or "module:attr".
+        evaluators: Functions with LangSmith's signature, run on every case beside its own expectations.
+        **options: The fields of `Options`.
+    """
+    settings, loaded = Options(**options), load_cases(cases)
+    baseline = _baseline(settings.baseline, loaded)
+    with untraced():
+        runner = _Runner(loaded, target, evaluators, settings)
+        run = {
+            "name": set_name(cases),
+            "target": name_of(target),
+            "evaluators": runner.scorer.names,
+            "judge": settings.judge and name_of(getattr(settings.judge, "model_name", settings.judge)),
+            **{key: plain(getattr(settings, key)) for key in ("prices", "pass_score", "min_pass_rate", "repeats")},
+            "git_commit": runner.commit,
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        done = _kept(settings, run, loaded)
+        plan = [(case, repeat) for case in loaded for repeat in range(1, settings.repeats + 1)]
+        jobs = [functools.partial(runner.result, *job) for job in plan if (job[0].id, job[1]) not in done]
+        if settings.upload:
+            runner.upload = Upload(run["name"], loaded, run)
+            run["langsmith_experiment"] = runner.upload.experiment
+        with (
+            run_file.writing(Path(settings.save), run, list(done.values())) if settings.save else nullcontext() as out,
+            settings.progress(len(jobs)) if settings.progress else nullcontext(lambda: None) as advance,
+        ):
+            for result in _concurrently(iter(jobs), settings.concurrency):
+                done[result.case, result.repeat] = result
+                if out:
+                    run_file.append(out, result)
+                advance()
+        if runner.upload:
+            runner.upload.close()
+    report = Report(run, [done[case.id, repeat] for case, repeat in plan])
+    return report if baseline is None else replace(report, baseline=compare(baseline, report))
+
+
+def set_name(cases: Cases) -> str:
+    return Path(cases).absolute().stem if isinstance(cases, str | os.PathLike) else "cases"
+
+
+class _Runner:
+    def __init__(self, cases: Sequence[Case], target: Any, evaluators: Any, options: Options) -> None:
+        self.options, self.commit = options, run_file.git_commit()
+        self.scorer = Scorer(cases, evaluators, options.judge, options.prices)
+        self.target = Target(target)
+        self.upload: Upload | None = None
+        for case in cases:
+            try:
+                self.target.check(case.inputs)
+            except ContextError as problem:
+                raise ContextError(f"Case {case.id!r}: {problem}") from None
+
+    def result(self, case: Case, repeat: int) -> Result:
+        attempt, began, clock = Attempt(case.inputs), datetime.now(UTC), time.perf_counter()
+        run_id, outputs, error = uuid.uuid4(), {}, None
+        try:
+            with self.upload.trace(case) if self.upload else nullcontext() as traced:
+                outputs = within(self.options.timeout, lambda: self.target.run(attempt))
+                if traced:
+                    run_id = traced.id
+                    traced.add_metadata({"prompt_hash": attempt.seen.prompt_hash, **attempt.seen.settings})
+                    traced.end(outputs=outputs)
+        except BaseException as raised:  # this is no main thread, so even an exit or a cancellation is the target's
+            error = located(raised)
+        seconds, seen = time.perf_counter() - clock, attempt.seen
+        checks: list[Check] = []
+        if error is None:
+            run = schemas.Run(
+                id=run_id,
+                trace_id=run_id,
+                name="Target",
+                run_type="chain",
+                start_time=began,
+                end_time=datetime.now(UTC),
+                inputs=plain(case.inputs),
+                outputs=outputs,
+                extra={SEEN: plain(asdict(seen))},
+            )
+            feedback = self.scorer.feedback(run, case, self.options.timeout)
+            checks = [as_check(item, self.options.pass_score) for item in feedback]
+            if all(check.status == "noted" for check in checks):
+                error = "no evaluator gave a score. Return a bool or a number, or give the case an expectation."
+            if self.upload:
+                self.upload.feedback(run_id, feedback)
+        return Result(
+            case=case.id,
+            repeat=repeat,
+            fingerprint=case.fingerprint,
+            status=_status(checks, error),
+            checks=checks,
+            error=plain(error),
+            inputs=plain(case.inputs),
+            turns=plain([{"response": t.response, "tool_calls": t.tool_calls, "paused": t.paused} for t in seen.turns]),
+            usage=_usage(seen, self.options.prices),
+            seconds=round(seconds, 3),
+            thread=attempt.thread,
+            prompt_hash=seen.prompt_hash,
+            settings=plain(seen.settings),
+            git_commit=self.commit,
+        )
+
+
+def _status(checks: Sequence[Check], error: str | None) -> Status:
+    """An answer that one check found wrong is wrong, whatever became of the others."""
+    statuses = {check.status for check in checks}
+    return "failed" if "failed" in statuses else "error" if error or "error" in statuses else "passed"
+
+
+def _usage(seen: Seen, prices: Price | None) -> dict[str, Any]:
+    calls = seen.calls
+    return {
+        "calls": len(calls),
+        **{key: sum(getattr(call, key) for call in calls) for key in ("input", "output", "cached")},
+        "largest": max((call.input for call in calls), default=0),
+        "estimated": not all(call.reported for call in calls),
+        "cost": cost(calls, rates_of(prices)) if calls else None,
+    }
+
+
+def _concurrently(jobs: Iterator[Callable[[], Result]], limit: int) -> Iterator[Result]:
+    running: set[Future[Result]] = set()
+    while running := running | {start(job) for job in islice(jobs, limit - len(running))}:
+        finished, running = wait(running, return_when=FIRST_COMPLETED)
+        yield from (future.result() for future in finished)
+
+
+def _baseline(source: File | Report | None, cases: Sequence[Case]) -> Report | None:
+    if source is None:
+        return None
+    baseline = source if isinstance(source, Report) else run_file.load_run(source)
+    answered = {result.case for result in baseline.results if result.status != "error"}
+    if answered.isdisjoint(case.id for case in cases):
+        raise ContextError("The baseline has an answer for none of these cases. Give a run of the same cases.")
+    return baseline
+
+
+def _kept(options: Options, run: dict[str, Any], cases: Sequence[Case]) -> dict[tuple[str, int], Result]:
+    """The results that stand from before. Errors and edited cases are run again."""
+    if options.save is None or not Path(options.save).exists():
+        return {}
+    earlier = run_file.load_run(options.save)  # also refuses to write over a file that is not a run
+    if not options.resume:
+        return {}
+    for key in ("target", "evaluators", "judge", "prices", "pass_score"):
+        if earlier.run.get(key) != run[key]:
+            raise ContextError(
+                f"{options.save} was run with {key} {earlier.run.get(key)!r}, not {run[key]!r}. "
+                "Resume with the same, or start a new run."
+            )
+    if (earlier.run.get("repeats") or 0) > options.repeats:
+        raise ContextError(f"{options.save} was run with {earlier.run['repeats']} repeats. Resume with no fewer.")
+    prints = {case.id: case.fingerprint for case in cases}
+    kept = [r for r in earlier.results if r.status != "error" and prints.get(r.case) == r.fingerprint]
+    if stale := sum(result.git_commit != run["git_commit"] for result in kept):
+        message = f"The code has changed since {stale:,} of the kept results were made. A new run would test it all."
+        warnings.warn(message, ContextWarning, stacklevel=3)
+    return {(result.case, result.repeat): result for result in kept}

@@ -1,0 +1,175 @@
+"""Watches the chat-model and tool calls of any target, through a LangChain callback."""
+
+import contextvars
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+
+from langgraph_ctx.evaluation.billing import Meter
+from langgraph_ctx.providers.usage import reported_usage
+from langgraph_ctx.window.messages import calls, checksum, readable, role, text_of
+from langgraph_ctx.window.schemas import Schemas
+from langgraph_ctx.window.tokens import Counter
+
+SEEN = "langgraph_ctx"  # the key of a LangSmith run's `extra` that holds what was seen
+
+_watching: contextvars.ContextVar[BaseCallbackHandler | None] = contextvars.ContextVar("ctx_watch", default=None)
+register_configure_hook(_watching, inheritable=True)
+
+
+@dataclass
+class ModelCall:
+    input: int  # tokens: as reported, or else our count
+    cached: int
+    budget: int | None = None
+    model: str | None = None
+    output: int = 0
+    cache_write: int = 0
+    reported: bool = False
+    cache_reported: bool = False  # otherwise `cached` is what an ideal prefix cache would hold
+    internal: bool = False  # made by the pipeline itself, such as a summarizer's
+    failed: bool = False
+
+
+@dataclass
+class Turn:
+    response: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    calls: list[ModelCall] = field(default_factory=list)
+    visible: str | None = None  # the text of the last request
+    paused: bool = False
+    traced: bool = False  # whether a tool call would have been noticed
+
+
+@dataclass
+class Seen:
+    """All that the built-in checks look at."""
+
+    turns: list[Turn] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)  # every tool that the target is known to have
+    prompt_hash: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def response(self) -> str:
+        return self.turns[-1].response if self.turns else ""
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        return [call for turn in self.turns for call in turn.tool_calls]
+
+    @property
+    def calls(self) -> list[ModelCall]:
+        return [call for turn in self.turns for call in turn.calls if not call.failed]
+
+
+class Watcher(BaseCallbackHandler):
+    run_inline = True
+    raise_error = True  # a call that went unseen could let a check pass
+
+    def __init__(self) -> None:
+        self.seen = Seen()
+        self._lock = threading.Lock()
+        self._counter = Counter()
+        self._meter, self._schemas = Meter(self._counter), Schemas(self._counter)
+        self._open: dict[UUID, ModelCall] = {}
+        self._pipeline: set[UUID] = set()  # its runs, and those within them
+        self._budgets: dict[Any, int] = {}  # by the task that a pipeline ran in, and under None the latest
+        self._unrun: list[str] = []  # tools that a model asked for
+
+    @contextmanager
+    def turn(self) -> Iterator[Turn]:
+        self.seen.turns.append(Turn())
+        token = _watching.set(self)
+        try:
+            yield self.seen.turns[-1]
+        finally:
+            _watching.reset(token)
+
+    def know(self, tools: list[str]) -> None:
+        self.seen.tools = list(dict.fromkeys([*self.seen.tools, *tools]))
+
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        metadata, parent = kwargs.get("metadata") or {}, kwargs.get("parent_run_id")
+        with self._lock:
+            if parent in self._pipeline:
+                self._pipeline.add(run_id)
+            elif "ctx_max_tokens" in metadata:
+                if kwargs.get("name") == "context":
+                    self._pipeline.add(run_id)
+                self._budgets[parent] = self._budgets[None] = metadata["ctx_max_tokens"]
+                self.seen.prompt_hash = metadata.get("ctx_prompt") or self.seen.prompt_hash
+                ours = {key: value for key, value in metadata.items() if key.startswith("ctx_") and key != "ctx_prompt"}
+                self.seen.settings.update({key.removeprefix("ctx_"): value for key, value in ours.items()})
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        request, metadata, parent = messages[0], kwargs.get("metadata") or {}, kwargs.get("parent_run_id")
+        tools = (kwargs.get("invocation_params") or {}).get("tools") or []
+        tools = [tool for tool in tools if isinstance(tool, dict)]
+        with self._lock:
+            self._meter.start(tools)
+            self._meter.append(request)
+            self._meter.charge()
+            call = self._open[run_id] = ModelCall(
+                *self._meter.bill.charges[-1],
+                budget=self._budgets.get(parent, self._budgets.get(None)),
+                model=metadata.get("ls_model_name"),
+                internal=parent in self._pipeline,
+            )
+            turn = self.seen.turns[-1]
+            turn.calls.append(call)
+            if call.internal:
+                return
+            turn.visible, turn.traced = "\n".join(map(readable, request)), True
+            self.know([tool.name for tool in self._schemas.of(tools)])
+            system = "\n".join(text_of(message) for message in request if role(message) == "system")
+            self.seen.prompt_hash = self.seen.prompt_hash or (checksum(system) if system else None)
+            for name in ("model_name", "temperature"):
+                if metadata.get(f"ls_{name}") is not None:
+                    self.seen.settings.setdefault(name, metadata[f"ls_{name}"])
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        reply = next((getattr(made, "message", None) for batch in response.generations for made in batch), None)
+        with self._lock:
+            call = self._open.pop(run_id, None)
+            if call is None or reply is None:
+                return
+            call.output = self._counter.message(reply)
+            if (usage := reported_usage(reply)) and usage["input"]:
+                call.input, call.output, call.reported = usage["input"], usage["output"], True
+                details = reply.usage_metadata.get("input_token_details") or {}
+                call.cache_reported = any("cache" in name for name in details)
+                call.cached = usage["cache_read"] if call.cache_reported else min(call.cached, call.input)
+                call.cache_write = usage["cache_write"]
+            if not call.internal:
+                # A call with broken arguments is still an attempt at that tool.
+                for made in (*calls(reply), *getattr(reply, "invalid_tool_calls", ())):
+                    self.seen.turns[-1].tool_calls.append({"name": made["name"] or "", "args": made["args"]})
+                    self._unrun.append(made["name"])
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        with self._lock:
+            if call := self._open.pop(run_id, None):
+                call.failed = True
+
+    def on_tool_start(self, serialized: Any, input_str: str, **kwargs: Any) -> None:
+        """Counts a tool that code ran without a model's asking."""
+        name = (serialized or {}).get("name") or kwargs.get("name") or ""
+        with self._lock:
+            turn = self.seen.turns[-1]
+            turn.traced = True
+            asked = kwargs.get("tool_call_id") and any(call["name"] == name for call in self.seen.tool_calls)
+            if name in self._unrun:
+                self._unrun.remove(name)
+            elif not (asked and self.seen.calls):  # a tool that paused starts again when it is resumed
+                turn.tool_calls.append({"name": name, "args": kwargs.get("inputs") or {}})
