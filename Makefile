@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/.installed
 	$(BIN)/langgraph-ctx replay --demo
+	$(BIN)/langgraph-ctx incident --demo
 
 test: lint
 	$(BIN)/pytest -q -n 2 $(TESTS)

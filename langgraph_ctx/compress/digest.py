@@ -1,5 +1,6 @@
 """Writes the digest: the one message that stands for everything outside the window. It needs no model."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +11,6 @@ from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.tags import defuse, quoted, tagged
 from langgraph_ctx.window.tokens import Count
-from langgraph_ctx.window.words import is_substantive
 
 USER_SHARE = 0.35  # of the digest, when there are steps to tell as well
 TAGS = 12  # tokens around each part
@@ -91,9 +91,14 @@ def _user_words(material: Material, limit: int) -> str:
     # From both ends inwards: the first rules set the terms, and the latest may change them.
     for at in sorted(range(len(rules)), key=lambda at: min(at, len(rules) - 1 - at)):
         take(rules[at][1], rules[at][0], False)
+    # A message in the same words as a later one waits until all that differ have had their turn.
+    alike: Counter[frozenset[str]] = Counter()
+    turns = []
     for age, saying in enumerate(newest):
-        if left < 8:
-            break
-        if age < 2 or is_substantive(saying.text):
+        if age < 2 or saying.subject:
+            turns.append((min(alike[saying.subject], 2) * (age >= 2), age, saying))
+            alike[saying.subject] += 1
+    for _, _, saying in sorted(turns, key=lambda turn: turn[:2]):
+        if left >= 8 and len(saying.text) < 12 * left:
             take(saying.entry, saying.text, True)
     return "\n".join(quoted(handle, " … ".join(texts)) for _, (handle, texts) in sorted(chosen.items()) if any(texts))

@@ -4,8 +4,10 @@ It is folded forward one message at a time, so a boundary costs the same at step
 """
 
 import re
+import string
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -15,6 +17,7 @@ from langgraph_ctx.compress.working_set import WorkingSet
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.messages import body_of, calls, printable, role, text_of, to_json
 from langgraph_ctx.window.schemas import OUR_PREFIX
+from langgraph_ctx.window.words import is_substantive, keywords
 
 MAX_ACTIONS = 400
 MAX_SAYINGS = 200
@@ -53,6 +56,11 @@ _MARKUP = re.compile(r"\s*(?:<[\w-]+>[\w-]{0,8}</[\w-]+>|</?[\w-]+>|\W*)\s*$")
 class Saying:
     entry: Entry
     text: str
+
+    @cached_property
+    def subject(self) -> frozenset[str]:
+        """Its words without their numbers; none for "yes, do it"."""
+        return frozenset(word.strip(string.digits) for word in keywords(self.text) * is_substantive(self.text))
 
 
 @dataclass

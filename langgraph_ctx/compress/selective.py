@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ MAX_CANDIDATES = 400
 ALIKE = 0.8  # of their words: two such messages say the same
 MAX_PIECES = 20_000
 _ENTRY = re.compile(r"\n(?! )")  # an entry's later lines are indented
+_SPECIFIC = re.compile(r"(?<=[a-z,] )[A-Z]\w+|\b\d[\d.,]*")  # proper names and figures
 _TELLING = re.compile(
     r"\b(?:decid|agree|conclu|confirm|root cause|because|found|turns out|instead|fixed|error|fail|must|todo|deadline)",
     re.IGNORECASE,
@@ -37,8 +39,12 @@ class Selective:
 
     def compress(self, job: Job) -> str:
         entries = [entry for entry in _entries(job) if len(entry) < 12 * job.limit]
-        wanted = set(keywords(job.focus))
-        scores = [_importance(entry, wanted) + 0.5 * at / len(entries) for at, entry in enumerate(entries)]
+        wanted, subjects = set(keywords(job.focus)), [_subject(entry) for entry in entries]
+        spread = Counter(word for subject in subjects for word in subject)
+        scores = [
+            _importance(entry, subjects[at], wanted, spread) + 0.5 * at / len(entries)
+            for at, entry in enumerate(entries)
+        ]
         ranked = sorted(range(len(entries)), key=lambda at: -scores[at])[:MAX_CANDIDATES]
         if self.model is not None:
             for at, score in self._judged(job, entries, sorted(ranked)).items():
@@ -47,7 +53,7 @@ class Selective:
         kept, left = [], job.limit
         told: list[set[str]] = []
         for at in sorted(ranked, key=lambda at: -scores[at] / (sizes[at] + 40) ** 0.25):
-            about = _subject(entries[at])
+            about = subjects[at]
             if sizes[at] <= left and not any(len(about & other) > ALIKE * len(about | other) for other in told):
                 told.append(about)
                 kept.append(at)
@@ -88,17 +94,18 @@ def _entries(job: Job) -> list[str]:
 
 
 def _subject(entry: str) -> set[str]:
-    text = entry.partition(" ")[2]
+    text = entry.partition(": ")[2] or entry
     return {word for word in keywords(text) if not word.isdigit()} | set(names(text))
 
 
-def _importance(entry: str, wanted: set[str]) -> float:
-    """From 0 to about 9, like the model's."""
+def _importance(entry: str, subject: set[str], wanted: set[str], spread: Counter[str]) -> float:
+    """From 0 to about 9, like the model's. `spread` says in how many entries each word stands."""
     label, _, text = entry.partition(": ")
     text = text or entry
-    if not is_substantive(text):
+    if not subject or not is_substantive(text):
         return 0.0
-    score = 3.0 if label.endswith(" user") else 1.5 if label.endswith(" assistant") else 1.0
-    score += 3.0 * (label.endswith(" user") and bool(standing_rules(text)))
-    score += 1.5 * bool(_TELLING.search(text)) + min(len(names(text)), 3) / 2
-    return score + (2.0 * len(wanted.intersection(keywords(text))) / len(wanted) if wanted else 0.0)
+    specifics = len({*names(text), *_SPECIFIC.findall(text)})
+    rarest = sorted((1 / spread[word] for word in subject), reverse=True)[:4]
+    score = 1.0 + label.endswith(" user") * (0.5 + 3.0 * bool(standing_rules(text)))
+    score += 1.5 * bool(_TELLING.search(text)) + min(specifics, 3) + sum(rarest) / 2
+    return score + min(sum(1 / spread[word] for word in subject & wanted), 1.0)

@@ -20,6 +20,7 @@ from langgraph_ctx.window.steps import Step
 from langgraph_ctx.window.tokens import PER_MESSAGE
 
 MINED = 600  # how far back a cold start looks for the working set, in messages
+LEAST_OPENING = 14  # tokens: a user message must open the request, if only the one below
 EMPTY_DIGEST = "(Earlier messages are not shown.)"
 
 
@@ -42,7 +43,7 @@ def _boundary(call: Call) -> None:
     announce_rules(call, leading=True)
 
     room = call.room - call.sections()["rules"]
-    floor = call.shares["notes"] + max(least_digest(call), 14) * (len(steps) > 1 or call.has_outside)
+    floor = call.shares["notes"] + max(least_digest(call) * (len(steps) > 1 or call.has_outside), LEAST_OPENING)
     pinned = task
     task, newest = _make_essentials_fit(call, task, steps[-1] if steps else None, room - floor)
     essentials = _size(call, task) + _size(call, newest)
