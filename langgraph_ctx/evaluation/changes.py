@@ -1,7 +1,6 @@
 """What changed between two recorded requests, and where the cached prefix ended."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -30,8 +29,7 @@ def predecessors(records: Sequence[Record]) -> Iterator[int | None]:
 
 def changes(thread: Recorded, before: Record, after: Record) -> dict[str, Any]:
     """`added` has places in the new request and `left` in the old one, counted from 0."""
-    pairs = enumerate(zip(before.parts, after.parts, strict=False))
-    same = next((at for at, (old, new) in pairs if old.key != new.key), min(len(before.parts), len(after.parts)))
+    same = _shared([part.key for part in before.parts], [part.key for part in after.parts])
     retooled = before.tools != after.tools
     return {
         "same_messages": 0 if retooled else same,
@@ -44,6 +42,11 @@ def changes(thread: Recorded, before: Record, after: Record) -> dict[str, Any]:
 
 def tool_name(schema: Any) -> str:
     return str(schema.get("function", schema).get("name") or schema.get("type"))
+
+
+def _shared(old: Sequence[str], new: Sequence[str]) -> int:
+    """The length of the common prefix."""
+    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
 
 
 def _only_in(parts: Sequence[Sent], others: Sequence[Sent], start: int) -> list[int]:
@@ -73,7 +76,7 @@ def _first_difference(thread: Recorded, before: Record, after: Record, at: int) 
         thread.messages.get(record.parts[at].key) if at < len(record.parts) else None for record in (before, after)
     )
     old, new = (readable(message) if message else "" for message in found)
-    cut = len(os.path.commonprefix([old, new]))
+    cut = _shared(old, new)
     return {
         "place": at,
         "character": cut,

@@ -126,7 +126,7 @@ class Explained:
         if not found or found["before"] == found["after"]:
             return record.cache_break, record.cached_tokens
         unchanged = record.sections.get("tools", 0) + sum(part.tokens for part in record.parts[: found["place"]])
-        return "a message that the node adds changed or moved", unchanged
+        return "a message that the node adds has moved", unchanged
 
     def _priced(self, tokens: Tokens, record: Record) -> dict[str, Any]:
         cost = self._prices.cost(tokens, record.model, record.time)

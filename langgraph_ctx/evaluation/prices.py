@@ -1,4 +1,4 @@
-"""What a call costs in dollars: by the user's own prices, or by the data that genai-prices ships. Nothing is fetched."""
+"""A call's cost in dollars: by the user's own prices, or by the data that genai-prices ships. Nothing is fetched."""
 
 import math
 from datetime import UTC, datetime

@@ -2,22 +2,24 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, GetOp, Item, Op, Result
+from pydantic import TypeAdapter
 
 from langgraph_ctx.memory.archive import Archive, threads
-from langgraph_ctx.memory.store import STORE_FILE
+from langgraph_ctx.memory.store import STORE_FILE, scan
 from langgraph_ctx.window.problems import ContextError, cause
 from langgraph_ctx.window.record import Record
 
 _WHAT_TO_GIVE = "Give the folder that the app passes as storage=, a SqliteStore's file, or a postgresql:// URL."
 _NAMES_SHOWN = 5
+_RECORD = TypeAdapter(Record)
 
 
 @dataclass(frozen=True)
@@ -87,10 +89,30 @@ def _postgres(url: str) -> Iterator[BaseStore]:
     try:
         with psycopg.connect(url, autocommit=True, row_factory=dict_row, connect_timeout=patience) as connection:
             connection.execute("SET default_transaction_read_only = on")
-            yield PostgresStore(connection)
+            yield _BySearch(PostgresStore(connection))
     except psycopg.Error as error:
         reason = str(error).partition("\n")[0]
         raise ContextError(f"Postgres cannot be read: {reason}. Give the URL of the app's PostgresStore.") from None
+
+
+class _BySearch(BaseStore):
+    """PostgresStore's `get` holds an UPDATE, which a replica or a read-only role refuses. Its search does not."""
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+        self._space: tuple[str, ...] = ()
+        self._rows: dict[str, Item] = {}
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return [self._row(op) if isinstance(op, GetOp) else self._store.batch([op])[0] for op in ops]
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return self.batch(ops)
+
+    def _row(self, op: GetOp) -> Item | None:
+        if op.namespace != self._space:
+            self._space, self._rows = op.namespace, {row.key: row for row in scan(self._store, op.namespace)}
+        return self._rows.get(op.key)
 
 
 def newest_threads(store: BaseStore) -> list[str]:
@@ -114,12 +136,25 @@ def read_thread(store: BaseStore, thread: str, name: str | None = None) -> Recor
     archive = Archive(store, thread)
     with _readable(f"Thread {thread!r}"):
         records = archive.records()
+        for record in records:
+            _check(record)
         keys = {key for record in records for part in record.parts for key in (part.key, part.original)}
         keys.update(event.get("key") or "" for record in records for event in record.events)
         keys.update(record.reply or "" for record in records)
         with_tools = {record.tools: record for record in records}
-        tools = {key: archive.request(record).tools for key, record in with_tools.items()}
+        tools = {key: archive.request(replace(record, parts=[])).tools for key, record in with_tools.items()}
         return Recorded(name or thread, records, archive.messages(keys - {""}), tools)
+
+
+def _check(record: Record) -> None:
+    """Here, so that a damaged row is named and does not surface later as a fault of some report."""
+    _RECORD.validate_python(vars(record))
+    counts = [record.call, record.tokens, record.cached_tokens, *record.sections.values(), *record.usage.values()]
+    counts += [part.tokens for part in record.parts]
+    if not all(isinstance(count, int) for count in counts) or not 0 <= record.time < 1e11 or record.max_tokens < 1:
+        raise ValueError("a count or a time is out of range")
+    if not all(isinstance(event["action"], str) for event in record.events):
+        raise ValueError("an event names no action")
 
 
 @contextmanager
@@ -130,5 +165,5 @@ def _readable(what: str) -> Iterator[None]:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ContextError(
-            f"{what} has a damaged row ({cause(error)}). Restore the store from a backup, or choose another --thread."
+            f"{what} has a damaged row ({cause(error).splitlines()[0]}). Restore the store from a backup, or choose another --thread."
         ) from None

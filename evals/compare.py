@@ -1,0 +1,330 @@
+"""Compares context managers on saved conversations.
+
+    python evals/compare.py TRANSCRIPTS --room 12000
+
+Each conversation is played to a real agent under each manager, and what its model is sent is measured. Replies come
+from the recording, so the figures say what a model could see, not whether it would succeed. See docs/replay.md.
+"""
+
+import json
+import re
+import tempfile
+from collections import Counter as Tally
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from langchain.agents import middleware as langchain
+from langchain.tools.tool_node import ToolCallRequest
+from langchain_core.messages import BaseMessage, ToolMessage, trim_messages
+from rich import box
+from rich.table import Table
+
+from langgraph_ctx import ContextEngineer
+from langgraph_ctx.cli.problems import plain_problems
+from langgraph_ctx.cli.progress import progress
+from langgraph_ctx.evaluation.billing import CACHE_READ, CACHE_WRITE, Bill
+from langgraph_ctx.evaluation.changes import tool_name
+from langgraph_ctx.evaluation.conversation import Conversation
+from langgraph_ctx.evaluation.playback import play, unmanaged
+from langgraph_ctx.evaluation.reader import read_conversations
+from langgraph_ctx.reports.terminal import console, inert
+from langgraph_ctx.testing import ScriptedModel
+from langgraph_ctx.window.messages import calls, role, strings, text_of
+from langgraph_ctx.window.problems import BudgetError, ContextError, cause
+from langgraph_ctx.window.record import Request
+from langgraph_ctx.window.schemas import Schemas
+from langgraph_ctx.window.tokens import PER_REQUEST, Counter, clip
+
+OUTPUT_PRICE = 5  # of a summary's tokens, where a plain input token costs 1
+SUMMARY_TOKENS = 800
+COPIED_LINE = 30  # characters: a shorter line could be a coincidence
+STAND_IN = "a stand-in that lists the most mentioned identifiers; a real model may do better or worse"
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
+_NAME = re.compile(r"\w[\w./:@#-]{4,}\w")
+_UNGUESSABLE = re.compile(r"[\d_/.]|[a-z][A-Z]")
+_COUNTER = Counter()
+_SCHEMAS = Schemas(_COUNTER)
+
+
+def count(messages: Iterable[BaseMessage], tools: Sequence[Any] | None = None) -> int:
+    """The counter that bills the requests. Every manager gets it, so none goes over budget by miscounting."""
+    return sum(map(_COUNTER.message, messages)) + sum(tool.tokens for tool in _SCHEMAS.of(tools or ()))
+
+
+def identifiers(text: str) -> list[str]:
+    """Paths, ids, and dotted or camel-case names: what a model has to read, since it cannot guess it."""
+    return [name for name in _NAME.findall(text) if _UNGUESSABLE.search(name)]
+
+
+def visible(messages: Iterable[BaseMessage]) -> str:
+    return "\n".join(text for m in messages for text in (text_of(m), *strings([call["args"] for call in calls(m)])))
+
+
+@dataclass
+class Run:
+    """One conversation under one manager."""
+
+    conversation: Conversation
+    budget: int
+    room: int  # what the system prompt and tools leave of the budget
+    folder: Path
+    model: Any
+    summaries: int = 0
+    summary_cost: int = 0
+
+    def summarizing(self, trigger: int) -> dict[str, Any]:
+        """By default the peers summarize only the last 4,000 tokens of what they drop. Here they are given all."""
+        return {
+            "model": ScriptedModel(self._ask_model, keep=0),
+            "summarizer": None if self.model else self._stand_in,
+            "trigger": ("tokens", trigger),
+            # In a small room, a long tail would leave so little free that nearly every call is summarized.
+            "keep": ("tokens", max(self.room // (3 if self.room > 4_000 else 6), 1)),
+            "token_counter": count,
+            "trim_tokens_to_summarize": None,
+        }
+
+    def _ask_model(self, request: Request) -> str:
+        try:
+            return self._billed(request.messages, text_of(self.model.invoke(request.messages)))
+        except Exception as error:  # each provider has its own
+            raise ContextError(f"--model could not summarize ({cause(error)}). Check its key and its window.") from None
+
+    def _stand_in(self, messages: Sequence[BaseMessage]) -> str:
+        mentioned = Tally(name for message in messages for name in dict.fromkeys(identifiers(visible([message]))))
+        listed = " ".join(name for name, _ in mentioned.most_common())
+        return self._billed(messages, clip(listed, min(SUMMARY_TOKENS, self.room // 4), _COUNTER.text) or "(nothing)")
+
+    def _billed(self, messages: Sequence[BaseMessage], summary: str) -> str:
+        self.summaries += 1
+        self.summary_cost += count(messages) + OUTPUT_PRICE * _COUNTER.text(summary)
+        return summary
+
+
+def trimming(run: Run) -> list[Any]:
+    def trim(request: Any, handler: Any) -> Any:
+        kept = trim_messages(request.messages, max_tokens=run.room, token_counter=count, start_on="human")
+        return handler(request.override(messages=kept))
+
+    return [langchain.wrap_model_call(trim)]
+
+
+def clearing(run: Run) -> list[Any]:
+    edit = langchain.ClearToolUsesEdit(trigger=run.room)
+    return [langchain.ContextEditingMiddleware(edits=[edit], token_counter=count)]
+
+
+def summarization(run: Run) -> list[Any]:
+    return [langchain.SummarizationMiddleware(**run.summarizing(run.room))]
+
+
+def deepagents(run: Run) -> list[Any]:
+    """Its summarizer and its offloading of large results, with only the tool that reads them back."""
+    from deepagents.backends import FilesystemBackend
+    from deepagents.middleware import FilesystemMiddleware
+    from deepagents.middleware.summarization import SummarizationMiddleware
+
+    backend = FilesystemBackend(root_dir=run.folder, virtual_mode=True)
+    files = FilesystemMiddleware(
+        backend=backend, tools=["read_file"], system_prompt="", tool_token_limit_before_evict=run.room // 2
+    )
+
+    def offloaded(message: BaseMessage) -> Any:  # a replay runs no tool, so the hook around tools is called here
+        if not isinstance(message, ToolMessage):
+            return message
+        call = made.get(message.tool_call_id, {"name": "", "args": {}, "id": message.tool_call_id})
+        return files.wrap_tool_call(ToolCallRequest(call, None, {"messages": []}, None), lambda _: message)
+
+    made = {call["id"]: call for message in run.conversation.messages for call in calls(message)}
+    run.conversation = replace(run.conversation, messages=list(map(offloaded, run.conversation.messages)))
+    return [files, SummarizationMiddleware(backend=backend, **run.summarizing(run.budget - PER_REQUEST))]
+
+
+MANAGERS: dict[str, Callable[[Run], list[Any]]] = {
+    "none": lambda run: [],
+    "trimming": trimming,
+    "clearing": clearing,
+    "summarization": summarization,
+    "deepagents": deepagents,
+    "langgraph-ctx": lambda run: [ContextEngineer(run.budget, storage=run.folder).middleware()],
+}
+
+
+def is_valid(messages: Sequence[BaseMessage]) -> bool:
+    """System messages lead, a user message opens the rest, and each tool call is followed by its result."""
+    roles = [role(message) for message in messages]
+    opening = roles.count("system")
+    waiting: list[str] = []
+    for message in messages[opening:]:
+        if isinstance(message, ToolMessage) and message.tool_call_id in waiting:
+            waiting.remove(message.tool_call_id)
+        elif waiting or role(message) in ("tool", "system"):
+            return False
+        else:
+            waiting = [call["id"] for call in calls(message)]
+    return not waiting and roles[opening : opening + 1] == ["user"]
+
+
+def needs(conversation: Conversation) -> list[set[str]]:
+    """For each call, the identifiers and whole lines that its recorded action took from the history."""
+    given = visible(filter(None, [conversation.system])) + json.dumps(conversation.tools)
+    history, found = "", []
+    for turn in conversation.turns():
+        history += "\n" + visible(turn.arrived)
+        arguments = list(strings([call["args"] for call in calls(turn.reply)])) if turn.reply else []
+        used = {name for text in arguments for name in identifiers(text)}
+        # The first line of an argument is the command itself; those after it are what gets pasted.
+        lines = (line.strip() for text in arguments for line in text.splitlines()[1:])
+        used.update(line for line in lines if len(line) >= COPIED_LINE)
+        found.append({text for text in used if text in history and text not in given})
+        history += "\n" + visible(filter(None, [turn.reply]))
+    return found
+
+
+def measure(manager: str, run: Run, advance: Callable[[], None]) -> Tally[str]:
+    recording = run.conversation
+    pending = zip(recording.turns(), needs(recording), unmanaged(recording, _COUNTER).charges, strict=True)
+    declared = {tool_name(tool) for tool in recording.tools}
+    tally: Tally[str] = Tally()
+
+    def judge(request: Request) -> None:
+        turn, needed, whole = next(pending)
+        tally["invalid"] += not is_valid(request.messages)
+        if whole.tokens > run.budget and needed and turn.reply:
+            seen, bound = visible(request.messages), {tool_name(tool) for tool in request.tools}
+            has_tools = {call["name"] for call in calls(turn.reply)} & declared <= bound
+            tally.update(judged=1, grounded=int(has_tools and all(text in seen for text in needed)))
+        tally["pressed"] += whole.tokens > run.budget
+        advance()
+
+    middleware = MANAGERS[manager](run)
+    try:
+        bill: Bill = play(run.conversation, middleware, thread="compare", counter=_COUNTER, watch=judge)
+    except BudgetError as error:
+        raise ContextError(f"conversation {recording.name}: {error}") from None
+    tally.update(calls=bill.calls, over=bill.over(run.budget), tokens=bill.tokens, cached=bill.cached)
+    tally.update(cost=round(bill.cost) + run.summary_cost, summaries=run.summaries)
+    return tally
+
+
+def figures(tally: Tally[str]) -> dict[str, Any]:
+    return {
+        "calls": tally["calls"],
+        "pressed_calls": tally["pressed"],
+        "judged_calls": tally["judged"],
+        "over_budget": tally["over"],
+        "invalid": tally["invalid"],
+        "grounded": round(tally["grounded"] / tally["judged"], 4) if tally["judged"] else None,
+        "cache_hit_rate": round(tally["cached"] / tally["tokens"], 4),
+        "tokens_per_call": round(tally["tokens"] / tally["calls"]),
+        "cost_per_call": round(tally["cost"] / tally["calls"]),
+        "summaries": tally["summaries"],
+    }
+
+
+def read_all(path: Path, limit: int | None) -> list[Conversation]:
+    files = [path]
+    if path.is_dir():
+        inside = (file for file in path.rglob("*") if file.is_file() and file.suffix.lower() in SUFFIXES)
+        files = sorted(file for file in inside if not any(p.startswith(".") for p in file.relative_to(path).parts))
+    if not files:
+        raise ContextError(f"{path} holds no transcript. Give a folder with {', '.join(SUFFIXES)} files.")
+    found = [answered(one) for file in files for one in read_conversations(file)[:limit]]
+    if not (found := [one for one in found if one.turns()]):
+        raise ContextError(f"{path} holds no reply of a model. Give conversations with assistant messages.")
+    return found
+
+
+def answered(conversation: Conversation) -> Conversation:
+    """Without what follows the last reply, such as a final diff: no model was sent it, and it can be huge."""
+    replies = [at for at, message in enumerate(conversation.messages) if role(message) == "assistant"]
+    return replace(conversation, messages=conversation.messages[: max(replies, default=-1) + 1])
+
+
+def chat_model(name: str) -> Any:
+    from langchain.chat_models import init_chat_model
+
+    try:
+        return init_chat_model(name)
+    except Exception as error:  # each provider has its own
+        raise ContextError(f"--model {name} cannot be used ({cause(error)}). Give PROVIDER:MODEL.") from None
+
+
+def show(report: dict[str, Any]) -> None:
+    out, any_one = console(), next(iter(report["managers"].values()))
+    budget = f"system and tools + {report['room']:,}" if report["room"] else f"{report['max_tokens']:,}"
+    out.print(f"{report['conversations']:,} conversations, {any_one['calls']:,} calls, a budget of {budget} tokens")
+    table = Table("", box=box.SIMPLE_HEAD, collapse_padding=True)
+    for heading in ("over budget", "invalid", "grounded", "cache hits", "tokens per call", "cost per call"):
+        table.add_column(heading, justify="right", max_width=9)
+    for name, row in report["managers"].items():
+        shares = ["-" if row[key] is None else f"{row[key]:.1%}" for key in ("grounded", "cache_hit_rate")]
+        counts = [f"{row[key]:,}" for key in ("over_budget", "invalid", "tokens_per_call", "cost_per_call")]
+        table.add_row(name, *counts[:2], *shares, *counts[2:])
+    out.print(table)
+    out.print(
+        f"Grounded: in {any_one['pressed_calls']:,} calls the history no longer fitted, and in "
+        f"{any_one['judged_calls']:,} of those the recorded next action took identifiers or lines from it. This is "
+        "the share of them whose request showed every one. No model reads the requests or opens a handle or a file.\n"
+        f"Cost is in plain input tokens under an ideal prefix cache (read {CACHE_READ}, write {CACHE_WRITE}), "
+        f"summaries included. The peers' summaries are by {inert(report['summarizer'])}."
+    )
+
+
+def compare(
+    transcripts: Annotated[Path, typer.Argument(help="A folder of files that `langgraph-ctx replay` reads, or one.")],
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The budget for each whole request.")] = None,
+    room: Annotated[int | None, typer.Option(min=1, help="Or the budget beyond the system prompt and tools.")] = None,
+    model: Annotated[str | None, typer.Option(help="PROVIDER:MODEL for the peers' summaries; it is sent text.")] = None,
+    only: Annotated[list[str] | None, typer.Option(help=f"One of {', '.join(MANAGERS)}. May be repeated.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many conversations of each file.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Compare langgraph-ctx with no management, LangChain's trimming, clearing and summarization, and deepagents."""
+    if (max_tokens is None) == (room is None):
+        raise ContextError("Give either --max-tokens or --room, such as --room 12000.")
+    tallies: dict[str, Tally[str]] = {name: Tally() for name in only or MANAGERS}
+    if unknown := [name for name in tallies if name not in MANAGERS]:
+        raise ContextError(f"--only {unknown[0]} names no manager. Use {', '.join(MANAGERS)}.")
+    if "deepagents" in tallies and not find_spec("deepagents"):
+        raise ContextError("deepagents is not installed. Run pip install deepagents, or choose others with --only.")
+    conversations, summarizer = read_all(transcripts, limit), chat_model(model) if model else None
+    fixed = [count(filter(None, [one.system]), one.tools) + PER_REQUEST for one in conversations]
+    if max_tokens and max_tokens <= max(fixed):
+        raise ContextError(f"A system prompt and its tools take {max(fixed):,} tokens. Give a larger --max-tokens.")
+    with progress("Replaying calls", len(tallies) * sum(len(one.turns()) for one in conversations)) as advance:
+        for conversation, taken in zip(conversations, fixed, strict=True):
+            budget = taken + room if room else max_tokens or 0
+            for name, tally in tallies.items():
+                with tempfile.TemporaryDirectory(prefix="langgraph-ctx-", ignore_cleanup_errors=True) as folder:
+                    run = Run(conversation, budget, budget - taken, Path(folder), summarizer)
+                    tally.update(measure(name, run, advance))
+    report = {
+        "format": 1,
+        "conversations": len(conversations),
+        "max_tokens": max_tokens,
+        "room": room,
+        "summarizer": model or STAND_IN,
+        "versions": {name: version(name) for name in ("langgraph-ctx", "langchain", *{"deepagents"} & tallies.keys())},
+        "managers": {name: figures(tally) for name, tally in tallies.items()},
+    }
+    if as_json:
+        typer.echo(json.dumps(report, indent=2))
+    else:
+        show(report)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.command()(compare)
+    with plain_problems():
+        app(args)
+
+
+if __name__ == "__main__":
+    main()
