@@ -1,0 +1,26 @@
+# Copy this to incident.yaml and keep what you have. Paths start at the file's own folder.
+format: 1
+
+prometheus:
+  url: http://localhost:9090        # a bearer token is read from PROMETHEUS_TOKEN
+alertmanager: http://localhost:9093
+logs:
+  checkout: /var/log/shop/checkout.log
+  payments: /var/log/shop/payments*.jsonl
+changes:
+  file: deployments.jsonl           # or git: ../shop-config
+# dependencies: dependencies.yaml
+# runbooks: runbooks
+
+namespace:
+  name: shop
+  services: [frontend, checkout, payments, "cart-*"]
+
+# Each runs only after a person's yes, with no shell. Quote any argument that has braces.
+actions:
+  restart: [kubectl, -n, "{namespace}", rollout, restart, "deployment/{service}"]
+  rollback: [kubectl, -n, "{namespace}", rollout, undo, "deployment/{service}"]
+
+lookback: 1h
+storage: .incidents
+# model: openai:NAME

@@ -1,0 +1,208 @@
+"""`langgraph-ctx incident`."""
+
+import json
+import shlex
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from langgraph_ctx.window.problems import ContextError
+
+if TYPE_CHECKING:
+    from langgraph_ctx.incident.session import Session
+
+ALERT_BYTES = 10_000_000
+EXIT_ACTION_FAILED = 1
+_STEPS = {"first_pass": "Reading the sources", "act": "Running the approved command"}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(incident)
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def incident(
+    symptom: Annotated[
+        str | None, typer.Argument(metavar="SYMPTOM", help='Such as "checkout returns 503".', show_default=False)
+    ] = None,
+    config: Annotated[Path | None, _option("FILE", "The sources and rules. By default ./incident.yaml.")] = None,
+    alert: Annotated[str | None, _option("FILE", "Start from Alertmanager's JSON. - is standard input.")] = None,
+    service: Annotated[str | None, _option("NAME", "The service, if the symptom does not name it.")] = None,
+    at: Annotated[str | None, _option("TIME", "Look back from this time (ISO 8601), not from now.")] = None,
+    lookback: Annotated[str | None, _option("DURATION", "How far to look back. By default 1h.")] = None,
+    model: Annotated[str | None, _option("PROVIDER:NAME", "A model to dig further, such as openai:NAME.")] = None,
+    base_url: Annotated[str | None, _option("URL", "The model's server, if not the provider's own.")] = None,
+    storage: Annotated[
+        Path | None, _option("DIR", "Where investigations are kept. By default .incidents beside the config.")
+    ] = None,
+    resume: Annotated[str | None, _option("ID", "Take up an earlier investigation.")] = None,
+    approve: Annotated[
+        bool, typer.Option("--approve", help="With --resume: say yes to the command it showed.")
+    ] = False,
+    go_on: Annotated[bool, typer.Option("--continue", help="With --resume: go on after a tool failed twice.")] = False,
+    decline: Annotated[bool, typer.Option("--decline", help="With --resume: say no to what it asked.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not Markdown.")] = False,
+    html: Annotated[Path | None, _option("FILE", "Also write the report as a page with plots.")] = None,
+    demo: Annotated[bool, typer.Option("--demo", help="Investigate generated telemetry. It keeps nothing.")] = False,
+) -> None:
+    """Investigate an incident: what changed, where it began, and what to do.
+
+    It needs no model. A restart or rollback runs only after your yes; with no terminal to ask on, nothing runs.
+    """
+    if [demo, resume is not None, bool((symptom or "").strip() or alert)].count(True) != 1:
+        raise ContextError('Give one of a symptom or --alert, --resume ID, or --demo: incident "checkout returns 503"')
+    if approve + go_on + decline > (resume is not None):
+        raise ContextError(
+            "Give one of --approve, --continue and --decline, with --resume ID, once you have been asked."
+        )
+    if demo and (config or storage or at):
+        raise ContextError("--demo has its own sources and keeps nothing. Leave out --config, --storage and --at.")
+    if resume is not None and (service or at or lookback):
+        raise ContextError(
+            "A resumed investigation keeps its service and period. Leave out --service, --at, --lookback."
+        )
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise ContextError(f"--html {html} cannot be written. Name a file in a folder that exists.")
+
+    from langgraph_ctx.incident.config import read_config
+    from langgraph_ctx.incident.config_file import seconds_of
+    from langgraph_ctx.incident.sources import parse_time
+
+    with ExitStack() as stack:
+        if demo:
+            from langgraph_ctx.incident.demo import demo as generated
+
+            folder = tempfile.TemporaryDirectory(prefix="langgraph-ctx-", ignore_cleanup_errors=True)
+            settings, given = generated(Path(stack.enter_context(folder)))
+        else:
+            settings = read_config(config or "incident.yaml")
+            given = {"messages": [symptom] if symptom else [], "alert": _read_alert(alert) if alert else None}
+            given["at"] = parse_time(at, settings.timezone) if at else None
+        settings = replace(
+            settings,
+            storage=storage.expanduser() if storage else settings.storage,
+            model=model or settings.model,
+            base_url=base_url or settings.base_url,
+            options={**settings.options, **({"lookback": seconds_of(lookback, "--lookback")} if lookback else {})},
+        )
+
+        from langgraph_ctx.incident.session import new_id, open_session
+
+        session = stack.enter_context(open_session(settings, resume or new_id(), resume is not None, _show_step))
+        if resume is None:
+            _say("Demo: the telemetry is synthetic." if demo else f"Investigation {session.id}")
+            session.run({**given, "service": service})
+        elif approve or go_on or decline:
+            _answer(session, "approval" if approve else "tool_failed" if go_on else None)
+        elif not session.question:
+            session.run()
+        flags = {"--config": config, "--storage": storage, "--model": model, "--base-url": base_url}
+        kept = [part for flag, value in flags.items() if value for part in (flag, str(value))]
+        again = shlex.join(["langgraph-ctx", "incident", *kept, "--resume", session.id])
+        _present(session, as_json, html, None if demo else again)
+
+
+def _answer(session: "Session", yes_to: str | None) -> None:
+    """A yes is for a question that was already asked, so that no command is approved unseen."""
+    question = session.question
+    if question is None or yes_to not in (None, question["kind"]):
+        outcome = (session.report or {}).get("outcome")
+        state = f"Its outcome: {outcome['status']}." if outcome else "Use --resume alone to see where it stands."
+        raise ContextError(f"The investigation {session.id} is not waiting for that answer. {state}")
+    session.answer(yes_to is not None)
+
+
+def _present(session: "Session", as_json: bool, page: Path | None, again: str | None) -> None:
+    from langgraph_ctx.reports.incident import markdown, outcome_text
+
+    shown = False
+    while (question := session.question) and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        if report := session.report:  # The person decides on the evidence, so it comes first.
+            shown = not as_json and sys.stdout.isatty()
+            typer.echo(markdown(report), err=not shown)
+            _write_page(report, page)
+        _show_question(question)
+        session.answer(_asked())
+    report = session.report
+    if as_json:
+        typer.echo(json.dumps({**(report or {"format": 1, "id": session.id}), "pending": question}, indent=2))
+    elif report and shown:
+        for line in (outcome_text(report), *report["outcome"]["output"].splitlines()):
+            _say(line)
+    elif report:
+        typer.echo(markdown(report))
+    _write_page(report, page)
+    if question:
+        _show_question(question)
+        yes = "--approve" if question["kind"] == "approval" else "--continue"
+        _say("There is no terminal to ask on, so nothing was run.")
+        if again:
+            _say(f"To say yes (or --decline for no): {again} {yes}")
+    elif report and report["outcome"] and report["outcome"]["status"] not in ("done", "declined"):
+        raise typer.Exit(EXIT_ACTION_FAILED)
+
+
+def _asked() -> bool:
+    from langgraph_ctx.incident.actions import is_yes
+
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+    typer.echo("[y/N] ", err=True, nl=False)
+    return is_yes(sys.stdin.readline())
+
+
+def _show_question(question: dict[str, Any]) -> None:
+    from langgraph_ctx.reports.incident import command_text
+
+    for failure in question.get("errors", ()):
+        _say(f"{failure['tool']}: {failure['error']}")
+    _say(question["question"])
+    if "command" in question:
+        _say(f"  {command_text(question['command'])}")
+
+
+def _show_step(name: str, state: dict[str, Any]) -> None:
+    if name == "tools":
+        _say(f"The model calls {', '.join(call['name'] for call in state['messages'][-1].tool_calls)}")
+    elif name in _STEPS:
+        _say(_STEPS[name])
+
+
+def _write_page(report: dict[str, Any] | None, page: Path | None) -> None:
+    if report and page:
+        from langgraph_ctx.reports.incident_html import html
+
+        page.write_text(html(report), encoding="utf-8")
+
+
+def _read_alert(name: str) -> Any:
+    with open(0 if name == "-" else name, "rb", closefd=name != "-") as stream:
+        data = stream.read(ALERT_BYTES + 1)
+    if len(data) > ALERT_BYTES:
+        raise ContextError(f"--alert {name} is over {ALERT_BYTES:,} bytes. Set max_alerts on the webhook.")
+    try:
+        payload = json.loads(data)
+        json.dumps(payload, ensure_ascii=False).encode()  # a checkpoint cannot hold half a character
+    except (ValueError, RecursionError) as error:
+        raise ContextError(f"--alert {name} is not JSON ({error}). Give an Alertmanager webhook's body.") from None
+
+    from langgraph_ctx.incident.sources import parse_alerts
+
+    parse_alerts(payload)
+    return payload
+
+
+def _say(line: str) -> None:
+    from langgraph_ctx.reports.terminal import inert
+
+    typer.echo(inert(line), err=True)

@@ -1,0 +1,194 @@
+"""Reads incident.yaml, and builds the graph that it describes."""
+
+import os
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from langgraph_ctx.incident.actions import COMMANDS, Actions, Namespace
+from langgraph_ctx.incident.config_file import Section, read_config_file
+from langgraph_ctx.incident.sources import (
+    Alertmanager,
+    ChangeFile,
+    GitChanges,
+    LogFiles,
+    Prometheus,
+    Sources,
+    read_dependencies,
+)
+from langgraph_ctx.window.problems import ContextError, cause, check_format
+
+if TYPE_CHECKING:
+    from langgraph_ctx.incident.graph import IncidentGraph
+
+FORMAT = 1
+DEFAULT_STORAGE = ".incidents"
+_SOURCES = ("prometheus", "alertmanager", "logs", "changes", "dependencies")
+_KEYS = (
+    *_SOURCES,
+    *("format", "timezone", "runbooks", "embeddings", "namespace", "actions", "storage"),
+    *("model", "base_url", "tools", "lookback", "max_tokens", "max_turns"),
+)
+
+
+@dataclass(frozen=True)
+class Config:
+    sources: Sources
+    storage: Path
+    model: str | None = None
+    base_url: str | None = None
+    tools: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Further keywords of `create_incident_graph`."""
+    timezone: str = "UTC"
+
+    def graph(self, **overrides: Any) -> "IncidentGraph":
+        from langgraph_ctx.incident.graph import create_incident_graph
+
+        options = {"storage": self.storage, **self.options, **overrides}
+        model = options.pop("model") if "model" in options else self._model()
+        if model is not None and "tools" not in options:
+            options["tools"] = [tool for name in self.tools for tool in _imported_tools(name)]
+        return create_incident_graph(model, self.sources, **options)
+
+    def _model(self) -> Any:
+        if self.model is None:
+            if self.base_url:
+                raise ContextError("A base URL needs a model, such as openai:NAME.")
+            return None
+        from langchain.chat_models import init_chat_model
+
+        options: dict[str, Any] = {"base_url": self.base_url} if self.base_url else {}
+        if self.model.startswith("openai:"):
+            options["timeout"] = 300
+            if self.base_url and not os.environ.get("OPENAI_API_KEY"):
+                options["api_key"] = "none"  # local servers need none, but the client does
+        try:
+            return init_chat_model(self.model, **options)
+        except Exception as error:  # Each provider has its own errors for a missing key or package.
+            raise ContextError(
+                f"The model {self.model!r} could not be set up. Name it as PROVIDER:NAME, and put the provider's key "
+                f"in the environment. {' '.join(cause(error).split())}"
+            ) from error
+
+
+def load_incident_graph(path: str | os.PathLike[str], **overrides: Any) -> "IncidentGraph":
+    """The graph that an incident.yaml describes. `overrides` are keywords of `create_incident_graph`."""
+    return read_config(path).graph(**overrides)
+
+
+def read_config(path: str | os.PathLike[str]) -> Config:
+    file = Path(path).expanduser()
+    top = read_config_file(file)
+    try:
+        return _config(top.only(*_KEYS))
+    except ContextError as error:
+        raise ContextError(f"{file}: {error}") from None
+
+
+def _config(top: Section) -> Config:
+    check_format(top.whole("format"), FORMAT, "It")
+    if not any(key in top for key in _SOURCES[:-1]):
+        raise ContextError(f"It names no source. Add one of {', '.join(_SOURCES[:-1])}.")
+    zone = top.text("timezone") or "UTC"
+    sources = Sources(
+        metrics=_prometheus(top.section("prometheus", short="url")) if "prometheus" in top else None,
+        alerts=_alertmanager(top.section("alertmanager", short="url")) if "alertmanager" in top else None,
+        logs=LogFiles(top.paths("logs"), timezone=zone) if "logs" in top else None,
+        changes=_changes(top.section("changes", short="file"), zone) if "changes" in top else None,
+        dependencies=read_dependencies(top.path("dependencies")) if "dependencies" in top else {},
+    )
+    options = _given(
+        runbooks=top.path("runbooks") if "runbooks" in top else None,
+        embeddings=_embeddings(top),
+        namespace=_namespace(top.section("namespace")) if "namespace" in top else None,
+        actions=_actions(top.section("actions")) if "actions" in top else None,
+        lookback=top.seconds("lookback"),
+        max_tokens=top.whole("max_tokens"),
+        max_turns=top.whole("max_turns"),
+    )
+    if "actions" in options and "namespace" not in options:
+        raise ContextError("actions need a namespace that lists the services they may touch.")
+    storage = top.path("storage") if "storage" in top else top.folder / DEFAULT_STORAGE
+    tools = tuple(top.texts("tools") or ())
+    return Config(sources, storage, top.text("model"), top.text("base_url"), tools, options, zone)
+
+
+def _prometheus(section: Section) -> Prometheus:
+    section.only("url", "queries", "service_label", "token_env", "timeout", "step")
+    queries = section.section("queries") if "queries" in section else None
+    return Prometheus(
+        section.required("url"),
+        **_given(
+            queries=queries and {name: queries.required(name) for name in queries.values},
+            service_label=section.text("service_label"),
+            token_env=section.text("token_env"),
+            timeout=section.seconds("timeout"),
+            step=section.seconds("step"),
+        ),
+    )
+
+
+def _alertmanager(section: Section) -> Alertmanager:
+    section.only("url", "token_env", "timeout")
+    options = _given(token_env=section.text("token_env"), timeout=section.seconds("timeout"))
+    return Alertmanager(section.required("url"), **options)
+
+
+def _changes(section: Section, zone: str) -> ChangeFile | GitChanges:
+    section.only("file", "git", "services")
+    if ("file" in section) == ("git" in section) or ("file" in section and "services" in section):
+        raise ContextError("changes takes either file, or git with optional services.")
+    if "file" in section:
+        return ChangeFile(section.path("file"), timezone=zone)
+    if "services" not in section:
+        return GitChanges(section.path("git"))
+    services = section.section("services")
+    return GitChanges(section.path("git"), {name: services.texts(name) or [] for name in services.values})
+
+
+def _namespace(section: Section) -> Namespace:
+    section.only("name", "services")
+    return Namespace(name=section.text("name") or "", services=section.texts("services") or [])
+
+
+def _actions(section: Section) -> Actions:
+    section.only(*COMMANDS, "timeout")
+    commands = {name: section.values[name] for name in COMMANDS if name in section}
+    return Actions(**commands, **_given(timeout=section.seconds("timeout")), cwd=section.folder)
+
+
+def _embeddings(top: Section) -> Path | bool | None:
+    if (given := top.text("embeddings")) is None:
+        return None
+    if given.lower() in ("false", "no", "off"):
+        return False
+    return None if given.lower() in ("true", "yes", "on") else top.path("embeddings")
+
+
+def _imported_tools(name: str) -> list[Any]:
+    """`module:attribute` is a tool, a list of tools, or a function that gives a list. It may be async, as for MCP."""
+    import asyncio
+    import inspect
+    from concurrent.futures import ThreadPoolExecutor
+
+    from langchain_core.tools import BaseTool
+
+    try:
+        found = pkgutil.resolve_name(name)
+        if callable(found) and not isinstance(found, BaseTool):
+            found = found()
+        if inspect.iscoroutine(found):
+            with ThreadPoolExecutor(1) as pool:  # this thread may have a running loop
+                found = pool.submit(asyncio.run, found).result()
+        return [found] if isinstance(found, BaseTool) else list(found)
+    except Exception as error:  # It is the user's code.
+        raise ContextError(
+            f"The tools {name!r} could not be loaded. Give MODULE:NAME of a module on PYTHONPATH. {cause(error)}"
+        ) from error
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,154 @@
+"""A YAML file of settings, read strictly. Every scalar stays text until it is asked for as something else."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from langgraph_ctx.window.problems import ContextError
+
+MOST_BYTES = 1_000_000
+MOST_DEPTH = 20
+_DURATION = re.compile(r"(?:\d{1,9}(?:\.\d{1,9})? ?[smhd] ?){1,4}")
+_UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
+
+
+def seconds_of(text: str, what: str) -> float:
+    """A number of seconds, or a duration as Prometheus writes them."""
+    spelled = text + "s" if text[-1:].isdigit() else text
+    if _DURATION.fullmatch(spelled):
+        total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+) ?([smhd])", spelled))
+        if total > 0:
+            return total
+    raise ContextError(f"{what} is {text[:40]!r}. Give a positive duration, such as 90s, 30m or 2h.")
+
+
+@dataclass(frozen=True)
+class Section:
+    values: Mapping[str, Any]
+    prefix: str
+    folder: Path
+    """Relative paths start here."""
+
+    def __contains__(self, key: str) -> bool:
+        return self.values.get(key) not in (None, "")
+
+    def only(self, *keys: str) -> "Section":
+        for key in self.values:
+            if key not in keys:
+                close = difflib.get_close_matches(key[:80].lower(), keys, 1)
+                advice = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(keys)}."
+                raise ContextError(f"There is no key {self.prefix + key[:80]!r}. {advice}")
+        return self
+
+    def section(self, key: str, short: str | None = None) -> "Section":
+        """With `short`, plain text stands for a section with that one key."""
+        value = self.values[key]
+        if short and isinstance(value, str):
+            value = {short: value}
+        if not isinstance(value, dict):
+            raise ContextError(f"{self.prefix}{key} must hold keys with values, each on an indented line.")
+        return Section(value, f"{self.prefix}{key}.", self.folder)
+
+    def text(self, key: str) -> str | None:
+        if key not in self:
+            return None
+        if not isinstance(value := self.values[key], str):
+            raise ContextError(f"{self.prefix}{key} must be one value. Quote it if it has braces or brackets.")
+        return value
+
+    def required(self, key: str) -> str:
+        if (value := self.text(key)) is None:
+            raise ContextError(f"{self.prefix}{key} has no value. Give one.")
+        return value
+
+    def texts(self, key: str) -> list[str] | None:
+        if key not in self:
+            return None
+        values = self.values[key] if isinstance(self.values[key], list) else [self.values[key]]
+        if not all(isinstance(value, str) and value for value in values):
+            raise ContextError(f"{self.prefix}{key} must be one value or a list of them.")
+        return values
+
+    def whole(self, key: str) -> int | None:
+        if (value := self.text(key)) is None:
+            return None
+        if not re.fullmatch(r"[1-9][0-9_]{0,11}", value):
+            raise ContextError(f"{self.prefix}{key} is {value[:40]!r}. Give a positive whole number.")
+        return int(value.replace("_", ""))
+
+    def seconds(self, key: str) -> float | None:
+        return None if (value := self.text(key)) is None else seconds_of(value, self.prefix + key)
+
+    def path(self, key: str) -> Path:
+        return self._resolved(self.required(key))
+
+    def paths(self, key: str) -> Any:
+        """A list of paths, or such a list for each name."""
+        if isinstance(self.values.get(key), dict):
+            named = self.section(key)
+            return {name: [named._resolved(one) for one in named.texts(name) or ()] for name in named.values}
+        return [self._resolved(one) for one in self.texts(key) or ()]
+
+    def _resolved(self, text: str) -> Path:
+        try:
+            return self.folder / Path(text).expanduser()
+        except (RuntimeError, ValueError):
+            raise ContextError(f"The home folder in {text[:80]!r} is not known. Give the whole path.") from None
+
+
+class _Loader(yaml.BaseLoader):
+    """YAML's own guesses would turn the argument `no` into False and the version `1.10` into 1.1."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MOST_DEPTH:
+            raise yaml.MarkedYAMLError(problem=f"it nests over {MOST_DEPTH} deep", problem_mark=self.get_mark())
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_scalar(self, node: Any) -> Any:
+        if "\0" in node.value:
+            raise yaml.MarkedYAMLError(problem="a value holds a NUL", problem_mark=node.start_mark)
+        return "" if node.style is None and node.value in ("~", "null") else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, str):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value[:80]!r} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_config_file(file: Path) -> Section:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ContextError(f"{file}: {error.strerror}. Name a YAML file that lists the sources.") from None
+    if len(data) > MOST_BYTES:
+        raise ContextError(f"{file} is over {MOST_BYTES:,} bytes. Name the YAML file that lists the sources.")
+    try:
+        values = yaml.load(data, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = (
+            " Quote any value that has braces or a colon." if "unhashable" in str(error) or "flow" in str(error) else ""
+        )
+        raise ContextError(f"{file}{line}: {error.problem}.{hint}") from None
+    except (yaml.YAMLError, ValueError, OverflowError):
+        raise ContextError(f"{file} is not readable as YAML text. Save it as UTF-8.") from None
+    if not isinstance(values, dict):
+        raise ContextError(f"{file} must hold keys with values, such as prometheus: http://localhost:9090.")
+    return Section(values, "", file.absolute().parent)

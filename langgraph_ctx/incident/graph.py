@@ -1,0 +1,119 @@
+"""`create_incident_graph`."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as as_tool
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.base import BaseStore
+
+from langgraph_ctx.engineer import ContextEngineer, _chat_model, _store
+from langgraph_ctx.incident.actions import Actions, Namespace
+from langgraph_ctx.incident.approval import Approval
+from langgraph_ctx.incident.investigator import Investigator
+from langgraph_ctx.incident.knowledge import Knowledge
+from langgraph_ctx.incident.recommendation import Policy
+from langgraph_ctx.incident.sources import Sources
+from langgraph_ctx.incident.state import IncidentInput, IncidentOutput, IncidentState
+from langgraph_ctx.incident.steps import Steps
+from langgraph_ctx.incident.tool_node import tool_node
+from langgraph_ctx.incident.tools import CONCLUDE, FIRST_PASS, build_tools
+from langgraph_ctx.memory.retrieval import Retrieval
+from langgraph_ctx.nodes.call import FIND_TOOL, RECALL_TOOL
+from langgraph_ctx.settings import Budget
+from langgraph_ctx.window.problems import ContextError
+
+_PINNED = (FIRST_PASS, "get_metrics", "search_logs", "get_changes", CONCLUDE)
+
+IncidentGraph = CompiledStateGraph[IncidentState, None, IncidentInput, IncidentOutput]
+
+
+def create_incident_graph(
+    model: Any,
+    sources: Sources,
+    *,
+    tools: Sequence[Any] = (),
+    runbooks: str | os.PathLike[str] | None = None,
+    namespace: Namespace | None = None,
+    actions: Actions | None = None,
+    storage: str | os.PathLike[str] | BaseStore | None = None,
+    checkpointer: BaseCheckpointSaver[Any] | None = None,
+    embeddings: Any = None,
+    lookback: float = 3600.0,
+    clock: Callable[[], float] = time.time,
+    max_tokens: int = 8_000,
+    max_turns: int = 30,
+) -> IncidentGraph:
+    """A graph from `{"messages": [sentence]}` or `{"alert": payload}` to `{"report": ...}`.
+
+    Args:
+        model: A chat model or its name. With None, the report is that of the first pass.
+        sources: Metrics, logs, alerts, changes and dependencies.
+        tools: Further LangChain tools for the model. They run without approval, so give only those that read.
+        runbooks: A folder of Markdown or text files.
+        namespace: The services that may be investigated and acted on. Required with `actions`.
+        actions: The restart and rollback commands. Without them the graph only recommends.
+        storage: A folder or a store for the archive, past incidents and the note that an action was attempted.
+        checkpointer: Needed to answer an approval and to resume. A LangGraph server brings its own.
+        embeddings: For runbooks and past incidents, as in `Retrieval`. False ranks by words alone.
+        lookback: How many seconds of telemetry to read. It must reach back to before the trouble.
+        clock: The present, in seconds since the epoch. For recorded telemetry, give its end.
+        max_tokens: The budget for each whole request to the model.
+        max_turns: The most calls to the model.
+    """
+    _check(sources, namespace, actions, lookback, max_turns)
+    store = _store(storage)
+    engineer = ContextEngineer(
+        max_tokens,
+        storage=store,
+        prompt="incident-agent",
+        retrieval=Retrieval(documents=runbooks or (), embeddings=embeddings),
+        budget=Budget(pinned_tools=_PINNED),
+        # Only code writes to long-term memory here, so that a log line cannot plant a lasting fact.
+        tools=[RECALL_TOOL, "ctx_note", FIND_TOOL],
+    )
+    knowledge = Knowledge(engineer._services, runbooks, namespace.name if namespace else "")
+    policy = Policy(actions, namespace)
+    steps, approval = Steps(sources, knowledge, policy, lookback, clock), Approval(sources, policy, store)
+
+    builder = StateGraph(IncidentState, input_schema=IncidentInput, output_schema=IncidentOutput)
+    builder.add_node("first_pass", steps.first_pass).add_edge(START, "first_pass")
+    builder.add_node("write_report", steps.write_report).add_edge("write_report", "approve")
+    builder.add_node("approve", approval.approve)
+    builder.add_node("act", approval.act).add_edge("act", "close")
+    builder.add_node("close", steps.close).add_edge("close", END)
+    if model is None:
+        return builder.add_edge("first_pass", "write_report").compile(checkpointer, name="incident")
+
+    offered = _distinct(
+        [*build_tools(sources, knowledge), *(t if isinstance(t, BaseTool) else as_tool(t) for t in tools)]
+    )
+    investigator = Investigator(engineer, _chat_model(model), offered, max_turns)
+    builder.add_node("investigate", investigator.node()).add_edge("first_pass", "investigate")
+    builder.add_conditional_edges("investigate", investigator.after_turn)
+    builder.add_node("tools", tool_node(offered, namespace)).add_edge("tools", "review")
+    builder.add_node("review", investigator.review)
+    return engineer.attach(builder, "investigate").compile(checkpointer, name="incident")
+
+
+def _check(sources: Any, namespace: Namespace | None, actions: Actions | None, lookback: float, turns: int) -> None:
+    if not isinstance(sources, Sources):
+        raise ContextError(f"sources is a {type(sources).__name__}. Give Sources(metrics=..., logs=..., changes=...).")
+    if actions and not namespace:
+        raise ContextError("Actions need a namespace that lists the services they may touch.")
+    if not 0 < lookback < 10**9:
+        raise ContextError(f"lookback is {lookback!r}. Give a positive number of seconds, such as 3600.")
+    if turns < 1:
+        raise ContextError(f"max_turns is {turns!r}. Give 1 or more.")
+
+
+def _distinct(tools: list[BaseTool]) -> list[BaseTool]:
+    if repeated := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
+        raise ContextError(f"There are two tools named {', '.join(repeated)}. Rename the one that you added.")
+    return tools

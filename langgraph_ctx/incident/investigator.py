@@ -1,0 +1,75 @@
+"""The model's turn, and where the graph goes after it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command, interrupt
+
+from langgraph_ctx.engineer import ContextEngineer
+from langgraph_ctx.incident.actions import is_yes
+from langgraph_ctx.incident.state import IncidentState, Json
+from langgraph_ctx.incident.tool_node import failing_tools
+from langgraph_ctx.window.problems import ContextError, cause
+
+ENDING = SystemMessage("The report's schema is that of the conclude tool: end by calling it. Cite handles such as E3.")
+REMINDER = "Call conclude now with what you have."
+
+
+class Investigator:
+    def __init__(self, engineer: ContextEngineer, model: Any, tools: Sequence[BaseTool], max_turns: int) -> None:
+        self._model = engineer.bind(model, tools)
+        self._max_turns = max_turns
+
+    def node(self) -> Runnable[Any, Any]:
+        def investigate(state: IncidentState, config: RunnableConfig) -> Json:
+            try:
+                return _replied(state, self._model.invoke([ENDING, *state["messages"]], config))
+            except Exception as error:
+                return _model_failed(error)
+
+        async def ainvestigate(state: IncidentState, config: RunnableConfig) -> Json:
+            try:
+                return _replied(state, await self._model.ainvoke([ENDING, *state["messages"]], config))
+            except Exception as error:
+                return _model_failed(error)
+
+        return RunnableLambda(investigate, ainvestigate)
+
+    def after_turn(self, state: IncidentState) -> Literal["tools", "review"]:
+        last = state["messages"][-1]
+        return "tools" if not state["stopped"] and isinstance(last, AIMessage) and last.tool_calls else "review"
+
+    def review(self, state: IncidentState) -> Command[Literal["investigate", "write_report"]]:
+        if state["conclusion"] or state["stopped"]:
+            return Command(goto="write_report")
+        update: Json = {}
+        if failing := failing_tools(state):
+            names = ", ".join(failing)
+            errors = [failure for failure in state["failures"] if failure["tool"] in failing]
+            question = f"{names} failed twice. Let the model go on? If not, the report is written from what is known."
+            if not is_yes(interrupt({"kind": "tool_failed", "question": question, "errors": errors, "default": "no"})):
+                return Command(goto="write_report", update={"stopped": f"{names} failed twice."})
+            update["excused"] = {**state["excused"], **failing}
+        fell_silent = isinstance(state["messages"][-1], AIMessage)
+        if state["turns"] >= self._max_turns or (fell_silent and state["reminded"]):
+            stopped = f"The model reached no conclusion in {state['turns']} turns."
+            return Command(goto="write_report", update={"stopped": stopped})
+        # Two turns before the end, which leaves one to correct a citation.
+        if fell_silent or state["turns"] == self._max_turns - 2:
+            update |= {"messages": [HumanMessage(REMINDER)], "reminded": True}
+        return Command(goto="investigate", update=update)
+
+
+def _replied(state: IncidentState, reply: BaseMessage) -> Json:
+    return {"messages": [reply], "turns": state["turns"] + 1}
+
+
+def _model_failed(error: Exception) -> Json:
+    """The provider may be part of the outage, and the first pass is still worth having."""
+    if isinstance(error, ContextError | GraphBubbleUp):
+        raise error
+    return {"stopped": f"The model failed. {cause(error)}"}

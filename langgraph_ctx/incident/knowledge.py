@@ -1,0 +1,78 @@
+"""Runbooks and past incidents, through the engineer's documents and long-term memory."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from langchain_core.runnables import RunnableConfig
+
+from langgraph_ctx.adapters.site import locate
+from langgraph_ctx.incident.evidence import Brief
+from langgraph_ctx.incident.state import Json
+from langgraph_ctx.memory.documents import decode
+from langgraph_ctx.nodes.services import Services
+from langgraph_ctx.window.problems import cause
+
+RUNBOOK_CHARACTERS = 6_000
+PASSAGES = PAST_INCIDENTS = 3
+
+
+class Knowledge:
+    def __init__(self, services: Services, runbooks: str | os.PathLike[str] | None, namespace: str) -> None:
+        self._services, self._folder = services, Path(runbooks).expanduser().resolve() if runbooks else None
+        self._owner = f"incidents:{namespace}"  # the team's, whoever is on call
+
+    @property
+    def has_runbooks(self) -> bool:
+        return self._folder is not None
+
+    def join(self, config: RunnableConfig) -> None:
+        """Without a storage of our own, the graph's store is known only once a node runs."""
+        locate(self._services, config, may_rewrite=False)
+
+    def passages(self, query: str) -> list[Json]:
+        hits = self._services.knowledge.documents(query) if self._folder else []
+        return [{"source": hit.source.removeprefix("document "), "text": hit.text} for hit in hits[:PASSAGES]]
+
+    def runbook(self, brief: Brief) -> list[Json]:
+        """The whole file that has the best passage, since the steps seldom stand under the heading that matches."""
+        if self._folder is None:
+            return []
+        best = next((found[0] for topic in _topics(brief) if (found := self.passages(topic))), None)
+        if best is None:
+            return []
+        name = best["source"].partition(" > ")[0]
+        text = decode((self._folder / name).read_bytes()).strip() if (self._folder / name).is_file() else ""
+        return [{"source": name, "text": text} if 0 < len(text) <= RUNBOOK_CHARACTERS else best]
+
+    def past_incidents(self, query: str) -> list[Json]:
+        if not (self._services.store or self._services.graph_store):
+            return []
+        found = self._services.knowledge.memory.search(query, user=self._owner, limit=PAST_INCIDENTS)
+        return [{"text": memory.text} for memory in found]
+
+    def remember(self, run: str, report: Json) -> None:
+        if not report["suspects"] or not (self._services.store or self._services.graph_store):
+            return
+        first, outcome = report["suspects"][0], report["outcome"]
+        text = (
+            f"{report['period']['end']}, {report['query'][:200]!r}: the suspect was {first['service']}. "
+            f"{first['reason'][:400]} Advice: {report['recommendation']['text'][:300]}"
+            + (f" Outcome: {outcome['status']}." if outcome else "")
+        )
+        try:
+            self._services.knowledge.memory.add(text, user=self._owner, thread=report["id"], key=run, source="incident")
+        except Exception as error:  # Each store has its own errors, and none is worth the report.
+            self._services.once.warn("incident", f"This incident could not be remembered ({cause(error)}).")
+
+
+def _topics(brief: Brief) -> Iterator[str]:
+    """A runbook is written for an alert or a symptom, or else for a kind of cause. Figures would only blur a search."""
+    yield brief.query
+    for first in brief.suspects[:1]:
+        changed = dict.fromkeys(s.kind for s in brief.signals if s.service == first.service and s.onset is not None)
+        kinds = [kind for kind in changed if kind != "other"][:2]
+        if first.change:
+            yield "roll back a config change" if first.change.kind == "config" else "roll back after a deployment"
+        yield " ".join([first.service, *kinds])
+        yield from kinds

@@ -1,0 +1,42 @@
+"""Runs an approved action at most once, whatever is resumed, retried or forked."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from langgraph.store.base import BaseStore
+
+from langgraph_ctx.memory.store import ROOT, label, put, run, scan, value_of
+from langgraph_ctx.window.problems import cause
+
+_UNKNOWN = {
+    "status": "unknown",
+    "detail": "Another attempt began and left no result, so it is not run again. Check whether it took effect.",
+}
+
+
+def at_most_once(store: BaseStore, key: str, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The result of `action`, or of the attempt before it.
+
+    A checkpoint is written after its node, which is too late, so the attempt is stored before it starts. Stores have
+    no compare-and-set: each attempt writes a row of its own, then runs only if it finds no other.
+    """
+    namespace, mine = (ROOT, "actions", label(key)), uuid.uuid4().hex
+
+    def others() -> list[dict[str, Any]]:
+        return [value_of(row) for row in scan(store, namespace) if row.key != mine]
+
+    try:
+        if not (earlier := others()):
+            run(store, [put(namespace, mine, {})])
+            earlier = others()
+    except Exception as error:  # Each store has its own errors.
+        return {"status": "refused", "detail": f"The attempt could not be stored, so it was not made. {cause(error)}"}
+    if earlier:
+        return next(filter(None, earlier), _UNKNOWN)
+    result = action()
+    try:
+        run(store, [put(namespace, mine, result)])
+    except Exception as error:  # The command has run, and the person must hear how it went.
+        return {**result, "detail": f"{result['detail']} The result could not be stored. {cause(error)}"}
+    return result

@@ -1,0 +1,126 @@
+"""The report's data, from the first pass and from what is left of the model's conclusion after checking."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from langgraph_ctx.incident.citations import SUMMARY_WORDS, citation_problem
+from langgraph_ctx.incident.evidence import Brief, Change, Suspect, stamp
+from langgraph_ctx.incident.recommendation import Policy, computed_action, recommend, related_change
+from langgraph_ctx.incident.state import Json
+from langgraph_ctx.incident.tools import CONCLUDE
+
+FORMAT = 1
+QUOTE_CHARACTERS = 300
+_NOT_CONFIGURED = "not configured"
+
+
+def build_report(state: Mapping[str, Any], thread: str | None, policy: Policy) -> Json:
+    brief, evidence, conclusion = Brief.from_json(state["brief"]), state["evidence"], state["conclusion"]
+    computed = [_computed_suspect(suspect, evidence) for suspect in brief.suspects]
+    # A model whose every suspect failed the check has not shown that there is no cause.
+    by_model = bool(conclusion and (conclusion["suspects"] or not conclusion["rejected"]))
+    suspects = conclusion["suspects"] if by_model else computed
+    action = conclusion["action"] if by_model else computed_action(brief)
+    first = suspects[0]["service"] if suspects else None
+    change = related_change(brief, first, by_model and action == "rollback") if first else None
+    missing = _missing(brief, state["failures"])
+    summary = (by_model and conclusion["summary"]) or _summary(brief, suspects, missing)
+    return {
+        "format": FORMAT,
+        "id": thread,
+        "query": brief.query,
+        "service": brief.service,
+        "period": {"start": stamp(brief.period.start), "end": stamp(brief.period.end)},
+        "onset": _time(brief.onset),
+        "concluded_by": "model" if by_model else "first pass",
+        "summary": _with_gaps(summary, missing),
+        "suspects": suspects,
+        "first_pass_suspects": [suspect.service for suspect in brief.suspects],
+        "recommendation": {**recommend(brief, action, first, change, policy), "change": change and _change(change)},
+        "outcome": None,
+        "check_by_hand": (by_model and conclusion["check_by_hand"]) or _checks(brief, first, action, missing),
+        "timeline": [{**asdict(event), "time": stamp(event.time)} for event in brief.timeline],
+        "metrics": [{**row, "onset": _time(row["onset"])} for row in state["brief"]["signals"]],
+        "changes": [_change(one) for one in brief.changes],
+        "runbook": state["runbook"],
+        "past_incidents": state["past_incidents"],
+        "missing": missing,
+        "stopped": state["stopped"] or None,
+        "rejected": conclusion.get("rejected", []),
+        "evidence": sorted(evidence.values(), key=lambda item: int(item["handle"][1:])),
+    }
+
+
+def _computed_suspect(suspect: Suspect, evidence: Mapping[str, Json]) -> Json:
+    quotes = {h: _opening(evidence[h]["text"]) for h in suspect.evidence if h in evidence}
+    cited = [{"handle": h, "quote": quote} for h, quote in quotes.items() if not citation_problem(h, quote, evidence)]
+    return {"service": suspect.service, "reason": suspect.reason, "confidence": suspect.confidence, "evidence": cited}
+
+
+def _opening(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= QUOTE_CHARACTERS else text[:QUOTE_CHARACTERS].rsplit(" ", 1)[0]
+
+
+def _missing(brief: Brief, failures: list[Json]) -> list[Json]:
+    gaps = [(gap.source, gap.reason) for gap in brief.missing]
+    gaps += [(failure["tool"], failure["error"]) for failure in failures if failure["tool"] != CONCLUDE]
+    return [{"source": source, "reason": reason} for source, reason in dict.fromkeys(gaps)]
+
+
+def _summary(brief: Brief, suspects: list[Json], missing: list[Json]) -> str:
+    if suspects:
+        first = suspects[0]
+        handles = ", ".join(dict.fromkeys(citation["handle"] for citation in first["evidence"]))
+        began = f"The trouble began at {stamp(brief.onset)}. " if brief.onset else ""
+        others = f" Less likely: {', '.join(s['service'] for s in suspects[1:4])}." if suspects[1:] else ""
+        reason = first["reason"].rstrip(".")
+        named = f"The likeliest source is {first['service']} ({first['confidence']} confidence)"
+        return f"{began}{named}: {reason} [{handles}].{others}"
+    if not brief.signals and not brief.evidence and _unreadable(missing):
+        return "No cause was found, and there was no evidence to look at."
+    changed = sum(signal.onset is not None for signal in brief.signals)
+    seen = f"{changed} of the signals changed, too little to blame a service" if changed else "Nothing read stands out"
+    return f"No cause was found between {stamp(brief.period.start)} and {stamp(brief.period.end)}. {seen}."
+
+
+def _with_gaps(summary: str, missing: list[Json]) -> str:
+    """Whoever wrote the summary, it says what could not be read."""
+    names = ", ".join(_unreadable(missing)[:5])
+    caveat = f"Some evidence is missing ({names}), which says nothing about health.".split()[:40] if names else []
+    words, room = summary.split(), SUMMARY_WORDS - len(caveat)
+    return " ".join([*(words if len(words) <= room else [*words[: room - 1], "…"]), *caveat])
+
+
+def _unreadable(missing: list[Json]) -> list[str]:
+    return list(dict.fromkeys(gap["source"] for gap in missing if gap["reason"] != _NOT_CONFIGURED))
+
+
+def _checks(brief: Brief, first: str | None, action: str, missing: list[Json]) -> list[str]:
+    gaps = ", ".join(_unreadable(missing))
+    checks = [f"Go through the missing evidence ({gaps}): the cause may lie there."] if gaps else []
+    if first and action != "none":
+        return checks
+    if first:
+        return [
+            *checks,
+            f"Read the logs of {first} around {_time(brief.onset) or 'the onset'}, and check its hosts and limits.",
+            f"Ask the owners of {first} about changes that are not recorded, such as flags, data or traffic.",
+        ]
+    absent = [gap["source"] for gap in missing if gap["reason"] == _NOT_CONFIGURED]
+    return [
+        *checks,
+        *([f"Look at {', '.join(absent)}: no such source is configured."] if absent else []),
+        f"Reproduce the symptom against {brief.service or 'the service'}, and note when it began.",
+        f"If it began before {stamp(brief.period.start)}, investigate again with a longer lookback.",
+        "Check what these sources do not see: DNS, certificates, load balancers, feature flags and outside providers.",
+    ]
+
+
+def _change(change: Change) -> Json:
+    return {**asdict(change), "time": stamp(change.time)}
+
+
+def _time(time: float | None) -> str | None:
+    return None if time is None else stamp(time)

@@ -1,0 +1,58 @@
+"""The incident graph's state. Beside the messages it is plain JSON."""
+
+import operator
+from typing import Annotated, Any
+
+from langchain_core.messages import AnyMessage
+from langgraph.channels import EphemeralValue
+from langgraph.graph.message import add_messages
+from typing_extensions import TypedDict  # before Python 3.12, Pydantic makes no schema from typing's
+
+from langgraph_ctx.window.notes import merge_notes
+
+Json = dict[str, Any]
+
+
+def _newest(_: Json, right: Json) -> Json:
+    return right
+
+
+class IncidentInput(TypedDict, total=False):
+    """All that a caller can set. An approval is not among it: that comes only as the answer to an interrupt."""
+
+    messages: Annotated[list[AnyMessage], add_messages]
+    # These last one step, so that the next investigation on a thread does not inherit them.
+    alert: Annotated[Any, EphemeralValue]
+    """One Alertmanager alert, a list of them, or a webhook payload."""
+    alerts: Annotated[Any, EphemeralValue]
+    """The same, so that a webhook's body is an input as it is."""
+    service: Annotated[str | None, EphemeralValue]
+    at: Annotated[str | float | None, EphemeralValue]
+    """The end of the period to look at. By default, now."""
+
+
+class IncidentOutput(TypedDict, total=False):
+    messages: Annotated[list[AnyMessage], add_messages]
+    report: Json
+
+
+class IncidentState(IncidentInput, total=False):
+    run: str
+    """Names this investigation's one action. A fork of the thread shares it."""
+    asked: str | None
+    """The id of the message that the investigation answers."""
+    brief: Json
+    runbook: Json | None
+    past_incidents: list[Json]
+    evidence: Annotated[dict[str, Json], operator.or_]
+    failures: Annotated[list[Json], operator.add]
+    excused: dict[str, int]
+    """For each tool, how many of its failures a person has heard of."""
+    rejections: Annotated[list[list[str]], operator.add]
+    conclusion: Annotated[Json, _newest]
+    turns: int
+    reminded: bool
+    stopped: str
+    """Why the model's work ended without a conclusion."""
+    report: Json
+    ctx_notes: Annotated[dict[str, Any], merge_notes]

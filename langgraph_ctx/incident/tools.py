@@ -1,0 +1,170 @@
+"""The model's tools: the same sources as the first pass read, and the way to hand in a conclusion."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, TypeVar
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from langgraph_ctx.incident.analysis import describe_logs, describe_series
+from langgraph_ctx.incident.briefing import briefing
+from langgraph_ctx.incident.citations import checked
+from langgraph_ctx.incident.evidence import Missing, Period, stamp
+from langgraph_ctx.incident.knowledge import Knowledge
+from langgraph_ctx.incident.sources import Sources
+from langgraph_ctx.incident.sources.protocols import readable
+
+FIRST_PASS, CONCLUDE = "first_pass", "conclude"
+MOST_ROWS = 60
+MOST_MINUTES = 30 * 24 * 60
+T = TypeVar("T")
+Runtime = ToolRuntime[Any, Any]
+
+
+class Citation(BaseModel):
+    handle: str
+    quote: str
+
+
+class Finding(BaseModel):
+    service: str
+    reason: str
+    confidence: Literal["high", "medium", "low"] = "medium"
+    evidence: list[Citation]
+
+
+def first_pass(runtime: Runtime, handle: str = "") -> str:
+    """The ranked brief; or, with a handle such as E3, that evidence in full."""
+    if not handle:
+        return briefing(runtime.state)
+    item = runtime.state["evidence"].get(handle.strip("[] ").upper())
+    return f"[{item['handle']}] {item['text']}" if item else "There is no such evidence."
+
+
+def conclude(
+    runtime: Runtime,
+    summary: str,
+    suspects: list[Finding],
+    action: Literal["rollback", "restart", "none"] = "none",
+    check_by_hand: list[str] | None = None,
+) -> Command[Any]:
+    """End with the report. Summary: under 200 words. Suspects: likeliest first, none if no cause was found, each
+    citing handles (E3) with exact quotes. The action is for the first suspect, and a person must approve it."""
+    given = {
+        "summary": summary,
+        "suspects": [suspect.model_dump() for suspect in suspects],
+        "action": action,
+        "check_by_hand": check_by_hand or [],
+    }
+    state = runtime.state
+    kept, problems = checked(given, state["evidence"], state["brief"]["query"])
+    update: dict[str, Any]
+    if problems and not state["rejections"]:
+        text, update = f"Not accepted. {' '.join(problems)} Correct it and conclude again.", {"rejections": [problems]}
+    else:
+        text = "Accepted without what failed the check." if problems else "Accepted."
+        update = {"conclusion": {**kept, "rejected": problems}}
+    return Command(update={**update, "messages": [ToolMessage(text, name=CONCLUDE, tool_call_id=runtime.tool_call_id)]})
+
+
+def build_tools(sources: Sources, knowledge: Knowledge) -> list[BaseTool]:
+    """Only those that have a source. No result repeats its arguments, or the model could quote itself as evidence."""
+    metrics, logs, alerts, changes = sources.metrics, sources.logs, sources.alerts, sources.changes
+
+    def get_metrics(runtime: Runtime, service: str, minutes: int = 0) -> str:
+        """A service's metrics and when each changed. minutes: how far back, if not as far as the brief."""
+        assert metrics
+        period = _period(runtime, minutes)
+        return _read("metrics", lambda: metrics.series(period, service), lambda all: _rows(map(describe_series, all)))
+
+    def search_logs(runtime: Runtime, service: str, contains: str = "", minutes: int = 0) -> str:
+        """A service's log lines, grouped by kind, errors first."""
+        assert logs
+        period, wanted = _period(runtime, minutes), contains.casefold()
+
+        def describe(lines: Iterator[Any]) -> str:
+            return describe_logs(line for line in lines if wanted in line.text.casefold())
+
+        return _read("logs", lambda: logs.lines(period, service), describe)
+
+    def get_changes(runtime: Runtime, service: str = "", minutes: int = 0) -> str:
+        """Deployments and config changes, newest first, of one service or all."""
+        assert changes
+        period = _period(runtime, minutes)
+
+        def describe(found: Iterator[Any]) -> str:
+            return _rows(map(str, sorted(found, key=lambda change: -change.time)))
+
+        return _read("changes", lambda: changes.changes(period, service or None), describe)
+
+    def get_alerts(runtime: Runtime, service: str = "") -> str:
+        """Firing alerts, of one service or all."""
+        assert alerts
+        period = _period(runtime, 0)
+
+        def describe(found: Iterator[Any]) -> str:
+            return _rows(f"{stamp(a.time)} {a.name} on {a.service or 'no service'}: {a.summary}" for a in found)
+
+        return _read("alerts", lambda: alerts.alerts(period, service or None), describe)
+
+    def get_dependencies(service: str) -> str:
+        """What a service calls, and what calls it."""
+        edges = ((caller, callee) for caller, called in sources.dependencies.items() for callee in called)
+        return _rows(f"{edge[0]} calls {edge[1]}" for edge in edges if service in edge) or "None are listed."
+
+    def search_runbooks(query: str) -> str:
+        """Search the runbooks."""
+        found = knowledge.passages(query)
+        return "\n\n".join(f"{one['source']}\n{one['text']}" for one in found) or "No runbook matches."
+
+    def search_past_incidents(query: str) -> str:
+        """Search earlier investigations."""
+        return _rows(one["text"] for one in knowledge.past_incidents(query)) or "No past incident matches."
+
+    offered: list[tuple[Callable[..., Any], object]] = [
+        (first_pass, True),
+        (get_metrics, metrics is not None),
+        (search_logs, logs is not None),
+        (get_changes, changes is not None),
+        (get_alerts, alerts is not None),
+        (get_dependencies, sources.dependencies),
+        (search_runbooks, knowledge.has_runbooks),
+        (search_past_incidents, True),
+        (conclude, True),
+    ]
+    return [
+        StructuredTool.from_function(func, description=" ".join(str(func.__doc__).split()))
+        for func, available in offered
+        if available
+    ]
+
+
+def _period(runtime: Runtime, minutes: int) -> Period:
+    start, end = runtime.state["brief"]["period"]
+    return Period(end - 60 * min(minutes, MOST_MINUTES) if minutes > 0 else start, end)
+
+
+def _read(name: str, read: Callable[[], Iterable[T | Missing]], describe: Callable[[Iterator[T]], str]) -> str:
+    missing: list[Missing] = []
+    seen = False
+
+    def items() -> Iterator[T]:
+        nonlocal seen
+        for item in readable(name, read, missing):
+            seen = True
+            yield item
+
+    text = describe(items())
+    gaps = _rows(f"Missing evidence, which says nothing about health: {gap.source}: {gap.reason}" for gap in missing)
+    if gaps and not seen:
+        raise ToolException("; ".join(gap.reason for gap in missing))
+    return f"{text if seen else f'The {name} source has nothing for that service and period.'}\n{gaps}".strip()
+
+
+def _rows(rows: Iterable[str]) -> str:
+    found = list(rows)
+    more = [f"({len(found) - MOST_ROWS} more are not shown)"] if len(found) > MOST_ROWS else []
+    return "\n".join([*found[:MOST_ROWS], *more])

@@ -1,0 +1,85 @@
+"""An incident report as one HTML file, with the signals plotted as inline SVG. It has no script and loads nothing."""
+
+import math
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from langgraph_ctx.reports.incident import Report, caveats, command_text, number, outcome_text
+from langgraph_ctx.reports.terminal import inert
+
+WIDTH, HEIGHT = 340, 140
+LEFT, RIGHT, TOP, BOTTOM = 52, 320, 18, 118
+_TICKS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1_800, 3_600, 7_200, 14_400, 21_600, 43_200, 86_400)
+
+
+def html(report: Report) -> str:
+    templates = Environment(
+        loader=PackageLoader("langgraph_ctx.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_legible,
+    )
+    start, end = (_seconds(report["period"][edge]) for edge in ("start", "end"))
+    axis = _Axis(start, end)
+    changes = [c for c in report["changes"] if start <= _seconds(c["time"]) <= end]
+    marks = [{**change, "number": at, "x": axis.x(_seconds(change["time"]))} for at, change in enumerate(changes, 1)]
+    plots = [plot for metric in report["metrics"] if (plot := _plot(metric, axis))]
+    return templates.get_template("incident.html").render(
+        report=report,
+        caveats=caveats(report),
+        outcome=outcome_text(report),
+        command_text=command_text,
+        number=number,
+        marks=marks,
+        ticks=axis.ticks(),
+        changed=[plot for plot in plots if plot["onset"]],
+        steady=[plot for plot in plots if not plot["onset"]],
+        box={"width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
+    )
+
+
+class _Axis:
+    """Every plot has the same one, so that the eye can compare onsets."""
+
+    def __init__(self, start: float, end: float) -> None:
+        self.start, self.span = start, max(end - start, 1.0)
+
+    def x(self, time: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * min(max((time - self.start) / self.span, 0), 1), 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        step = next((s for s in _TICKS if self.span / s <= 4.5), 86_400 * math.ceil(self.span / 86_400 / 4))
+        shape = "%H:%M:%S" if step < 60 else "%H:%M" if step < 43_200 else "%d %b %Hh" if step < 86_400 else "%d %b"
+        times = range(math.ceil(self.start / step) * step, int(self.start + self.span) + 1, step)
+        return [(self.x(time), datetime.fromtimestamp(time, UTC).strftime(shape)) for time in times]
+
+
+def _plot(metric: Report, axis: _Axis) -> dict[str, Any] | None:
+    times, values = metric["times"], metric["values"]
+    if not values:
+        return None
+    low, high = min(0.0, *values), max(0.0, *values)
+    high = high if high > low else low + 1
+    gaps = sorted(later - earlier for earlier, later in pairwise(times))
+    longest = 4 * gaps[len(gaps) // 2] if gaps else 0
+    path = []
+    for at, (time, value) in enumerate(zip(times, values, strict=True)):
+        point = f"{axis.x(time)} {BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low):.1f}"
+        # A line across a gap would draw data that there is none of.
+        path.append(f"L{point}" if at and time - times[at - 1] <= longest else f"M{point}h0")
+    onset_x = axis.x(_seconds(metric["onset"])) if metric["onset"] else None
+    return {**metric, "path": "".join(path), "low": number(low), "high": number(high), "onset_x": onset_x}
+
+
+def _seconds(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def _legible(value: Any) -> Any:
+    """Direction overrides and other controls are spelled out. Markup, which a macro gives, is a subclass and stays."""
+    return "\n".join(inert(line.expandtabs(4)) for line in value.splitlines()) if type(value) is str else value

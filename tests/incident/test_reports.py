@@ -1,0 +1,51 @@
+import shutil
+
+import pytest
+from markdown_it import MarkdownIt
+
+from langgraph_ctx.reports.incident import markdown
+from langgraph_ctx.reports.incident_html import html
+from tests.incident.shop import Shop
+from tests.support import needs
+
+ODD = "# <img src=x> ![a](b) [c](d) *e* _f_ `g` ``` | &amp; \x1b[31m \u202e"
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    shop = Shop(tmp_path_factory.mktemp("shop"), error=f"ERROR {ODD}")
+    shop.change(shop.now - 2000, service="frontend", version="v9", summary=ODD)
+    found = shop.start(shop.graph(), messages=[f"checkout {ODD}"])["report"]
+    return {**found, "runbook": {"source": ODD, "text": f"```\n{ODD}"}, "check_by_hand": [ODD, "1. x"], "summary": ODD}
+
+
+def test_markdown_has_every_part_and_users_text_stays_text(report):
+    text = markdown(report)
+    page = MarkdownIt("commonmark").enable("table").render(text)
+    for title in ("Summary", "Suspects", "Recommended action", "Timeline", "Metrics", "Runbook"):
+        assert f"<h2>{title}</h2>" in page
+    assert not any(odd in page for odd in ("<img", "<a ", "<em>", "\x1b", "\u202e"))
+    assert (page.count("<h1>"), page.count("<table>"), page.count("<ol>")) == (1, 2, 1)
+    assert "<p># &lt;img src=x&gt; ![a](b) [c](d) *e* _f_ `g` ``` | &amp;amp; \\x1b[31m" in page
+
+
+def test_the_page_plots_signals_marks_changes_and_loads_nothing(report, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    file = tmp_path / "report.html"
+    file.write_text(html(report), encoding="utf-8")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=needs(shutil.which("chromium"), "Chromium"))
+        page, loaded = browser.new_page(viewport={"width": 400, "height": 800}), []
+        page.on("request", lambda request: loaded.append(request.url))
+        page.goto(file.as_uri())
+        assert loaded == [file.as_uri()] and page.locator("img, script").count() == 0
+        assert "<img src=x>" in page.locator("h1").inner_text() and "\u202e" not in page.content()
+        assert page.locator("svg .line").count() == 3 and page.evaluate("document.documentElement.scrollWidth") <= 400
+        plot = page.locator("figure", has=page.locator("figcaption", has_text="payments"))
+        assert plot.locator(".mark").count() == 2
+        deployed, onset = (plot.locator(part).evaluate("e => e.getBBox().x") for part in (".own path", ".since"))
+        assert 0 < onset - deployed < 6
+        links = page.locator("a").evaluate_all("all => all.map(a => !!document.getElementById(a.hash.slice(1)))")
+        assert links and all(links)
+        browser.close()
