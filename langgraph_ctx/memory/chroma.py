@@ -35,7 +35,7 @@ class Taken(RuntimeError):
 class Embedded:
     """A folder's one client in this process. Two processes that write one folder corrupt it, so a lock names one."""
 
-    _open: "ClassVar[weakref.WeakValueDictionary[Path, Embedded]]" = weakref.WeakValueDictionary()
+    _open: ClassVar["weakref.WeakValueDictionary[Path, Embedded]"] = weakref.WeakValueDictionary()
     _opening = threading.Lock()
 
     def __init__(self, storage: Path) -> None:

@@ -1,5 +1,8 @@
 """Ranks a branch's past against a query, by words and, where there is an embedder, by vectors."""
 
+import re
+import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,9 +16,12 @@ from langgraph_ctx.window.words import keywords
 # Cosine similarity of a query to each text, or None where there are no vectors.
 Similarity = Callable[[str, Sequence[str]], Sequence[float] | None]
 
-NEIGHBOURS = {1: 0.4, 2: 0.2}  # an answer often stands beside the turn that has the question's words
-VECTOR_WEIGHT = 0.9
+# What a turn's score gives to itself and to those around it: an answer often follows the turn that has the words.
+LENT = {-4: 0.1, -3: 0.1, -2: 0.25, -1: 0.25, 0: 1.0, 1: 0.45, 2: 0.25, 3: 0.1, 4: 0.1}
+VECTOR_WEIGHT = 0.8
+QUESTION = 0.2  # of its score, for a turn that only asks
 MAX_HITS = 200
+_SENTENCE_END = re.compile(r"[.!]\s|[。！\n].")
 
 
 @dataclass(frozen=True)
@@ -54,35 +60,49 @@ def search_thread(
     # The request itself is the best match of all, and says nothing new.
     asked = {row for row in turns if rows[row].speaker == "user" and rows[row].text in query}
     turns = [row for row in turns if row not in asked]
-    best = max((match.score for row, match in matches.items() if row not in asked), default=1.0)
-    scores = {row: match.score / best for row, match in matches.items() if row not in asked}
-
+    matches = {row: match for row, match in matches.items() if row not in asked}
     found = similarity(query, [rows[row].text for row in turns]) if similarity and turns else None
     cosines = dict(zip(turns, found, strict=True)) if found is not None else {}
+    questions = {row for row in turns if _only_asks(rows[row].text)}
+    scores = _scores(turns, {row: match.score for row, match in matches.items()}, cosines, questions)
+    return [
+        _hit(rows[row], entries[rows[row].key], row, scores[row], relevance(matches.get(row), cosines.get(row, 0.0)))
+        for row in sorted(scores, key=lambda row: (-scores[row], -row))[:MAX_HITS]
+    ]
+
+
+def _only_asks(text: str) -> bool:
+    """One short question and nothing else. It reads most like a new question, but the answer is in the next turn."""
+    return len(text) < 200 and text.rstrip().endswith(("?", "？")) and not _SENTENCE_END.search(text)
+
+
+def _scores(
+    turns: Sequence[int], by_words: dict[int, float], cosines: dict[int, float], questions: set[int]
+) -> dict[int, float]:
+    """From 0 to 1. Talk gains by meaning and by its neighbours, which reorders it but does not bury tool output."""
+    telling = {row: score for row, score in by_words.items() if row not in questions} or by_words
+    best = max(telling.values(), default=1.0)
+    scores = {row: min(score / best, 1.0) for row, score in by_words.items()}
     if cosines:
-        ranked = sorted(cosines.values())
-        typical, top = ranked[len(ranked) * 3 // 4 - 1] if len(ranked) > 3 else 0.0, max(ranked[-1], 0.4)
+        typical = statistics.median_low(cosines.values()) if len(cosines) > 3 else 0.0
+        top = max([0.4, *(cosine for row, cosine in cosines.items() if row not in questions)])
         for row, cosine in cosines.items():
             if cosine > typical and top > typical:
-                scores[row] = scores.get(row, 0.0) + VECTOR_WEIGHT * (cosine - typical) / (top - typical)
+                scores[row] = scores.get(row, 0.0) + VECTOR_WEIGHT * min((cosine - typical) / (top - typical), 1.0)
 
-    lent = dict(scores)
+    talk: defaultdict[int, float] = defaultdict(float)
     for at, row in enumerate(turns):
-        around = (
-            w * scores.get(turns[n], 0.0)
-            for d, w in NEIGHBOURS.items()
-            for n in (at - d, at + d)
-            if 0 <= n < len(turns)
-        )
-        if (bonus := max(around, default=0.0)) > 0:
-            lent[row] = lent.get(row, 0.0) + bonus
-    top = max(lent.values(), default=1.0)
-    return [
-        _hit(
-            rows[row], entries[rows[row].key], row, lent[row] / top, relevance(matches.get(row), cosines.get(row, 0.0))
-        )
-        for row in sorted(lent, key=lambda row: (-lent[row], -row))[:MAX_HITS]
-    ]
+        for distance, weight in LENT.items() if row in scores else ():
+            if 0 <= at + distance < len(turns):
+                talk[turns[at + distance]] += weight * scores[row]
+    for row in questions & talk.keys():
+        talk[row] *= QUESTION
+    if talk:
+        strongest = max(scores.get(row, 0.0) for row in turns)
+        scale = min(strongest, 1.0) / max(*talk.values(), strongest)
+        scores |= {row: score * scale for row, score in talk.items()}
+    # A lone exact match must not lose its place to a run of vague ones.
+    return scores | ({max(telling, key=lambda row: (telling[row], row)): 1.0} if telling.keys() - questions else {})
 
 
 def _hit(passage: Passage, entry: Entry, place: int, score: float, bearing: float) -> Hit:

@@ -182,7 +182,7 @@ def test_a_langchain_retriever_is_asked_once_a_request_and_its_poor_results_are_
 def test_a_retriever_that_fails_or_hangs_costs_only_its_own_results(tmp_path, monkeypatch):
     monkeypatch.setattr(knowledge, "RETRIEVER_WAIT", 0.2)
     released, waits = threading.Event(), []
-    hanging = RunnableLambda(lambda _: waits.append(1) or released.wait() and [])
+    hanging = RunnableLambda(lambda _: waits.append(1) or (released.wait() and []))
     app = App(tmp_path, retrieval=words_and(retrievers=[RunnableLambda(lambda _: 1 / 0), hanging]))
     app.engineer.memory.add("Invoices go to finance", user="ann")
     with pytest.warns(ContextWarning, match="Retriever") as caught:
