@@ -23,6 +23,7 @@ from langgraph_ctx.state import boundary_request
 from langgraph_ctx.strategies import Strategy, Structured, Summarize
 from langgraph_ctx.window.notes import notes_markdown
 from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.window.reconcile import ident_of
 from langgraph_ctx.window.record import Record, Request
 from langgraph_ctx.window.tokens import Counter
 
@@ -141,7 +142,7 @@ class ContextEngineer:
         from langgraph_ctx.adapters.attach import attach
         from langgraph_ctx.adapters.attached import Setup
 
-        setup = Setup(_system(system), list(tools or ()), complete=system is not None and tools is not None)
+        setup = Setup(_system(system), tools=list(tools or ()), complete=system is not None and tools is not None)
         return attach(self._services, self._tools, builder, nodes, setup)
 
     def bind(self, model: Any, tools: Sequence[Any] = (), **options: Any) -> Runnable[Any, BaseMessage]:
@@ -203,6 +204,10 @@ class ContextEngineer:
     def boundary(self, focus: str = "") -> dict[str, Any]:
         """A state update that asks for a boundary at the next call. `focus` tells a summarizer what to keep."""
         return {"ctx": boundary_request(focus, by="app")}
+
+    def remove(self, *message_ids: str) -> dict[str, Any]:
+        """A state update that removes messages from the thread. Unlike `RemoveMessage`, it reaches evicted ones."""
+        return {"ctx": {"removed": [ident_of(str(message_id)) for message_id in message_ids]}}
 
     def notes_markdown(self, state: Mapping[str, Any]) -> str:
         """The notes in a thread's state, such as `graph.get_state(config).values`, as Markdown."""

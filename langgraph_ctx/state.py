@@ -26,7 +26,10 @@ def merge_context(left: dict[str, Any] | None, right: dict[str, Any] | None) -> 
     for node, window in right.get("windows", {}).items():
         # A node that returns its whole input hands back windows that are out of date.
         windows[node] = max(window, windows.get(node, {}), key=lambda w: w.get("calls", 0))
-    return {"format": STATE_FORMAT, **left, **right, "ledgers": ledgers, "windows": windows}
+    removed = (
+        {"removed": sorted({*left["removed"], *right["removed"]})} if "removed" in left and "removed" in right else {}
+    )
+    return {"format": STATE_FORMAT, **left, **right, **removed, "ledgers": ledgers, "windows": windows}
 
 
 def boundary_request(focus: str, by: str) -> dict[str, Any]:

@@ -55,7 +55,13 @@ def attach(
         raise ContextError("A rule withholds tools, and that is enforced in a ToolNode. Run the graph's tools in one.")
     for name in dict.fromkeys(names):
         spec = builder.nodes[name]
-        wrapped = _wrap(services, name, spec.runnable, replace(setup, likely_tools=likely), runnable)
+        wrapped = _wrap(
+            services,
+            name,
+            spec.runnable,
+            Setup(setup.system, tools=setup.tools, complete=setup.complete, likely_tools=likely),
+            runnable,
+        )
         wider.nodes[name] = replace(spec, runnable=wrapped, metadata={**(spec.metadata or {}), _MARK: True})
     return wider
 

@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph_ctx.adapters.attached import Visit, current
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.providers.marking import marking
-from langgraph_ctx.window.messages import role, wire_hash
+from langgraph_ctx.window.messages import role, strings, wire_hash
 from langgraph_ctx.window.record import Request
 
 
@@ -22,7 +22,8 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
     def __init__(
         self, services: Services, model: Any, tools: Sequence[Any], ours: Sequence[Any], options: dict[str, Any]
     ) -> None:
-        self._services, self._model, self._ours, self._options = services, model, ours, options
+        self._services, self._model, self._options = services, model, options
+        self._ours = ours if tools else ()  # a node with no tools of its own has no edge to a tool node
         self._tools = [tool for tool in tools if not any(tool is own for own in ours)]
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> BaseMessage:
@@ -98,13 +99,13 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
         visit = current.get()
         large = visit and visit.exchange.call.inputs.upgraded and visit.carries_window(_messages(input))
         model = visit.services.fallback if visit and large else self._model
-        tools = [*self._tools, *(visit.runnable_tools if visit else self._ours)]
+        tools = [*self._tools, *(visit.runnable_tools if visit and self._ours else self._ours)]
         return self._bind(marking(model, (), self._model), tools)
 
     def _adopt(self, input: LanguageModelInput) -> tuple[Visit | None, Any]:
         """Refits the window to what the node really sends. Gives the visit, and a function that completes a request."""
         visit = current.get()
-        if visit is None or visit.services is not self._services or visit.reply is not None or isinstance(input, str):
+        if visit is None or visit.services is not self._services or isinstance(input, str):
             return None, None
         messages = _messages(input)
         wires, given = [wire_hash(m) for m in messages], [wire_hash(m) for m in visit.given]
@@ -116,13 +117,21 @@ class BoundModel(Runnable[LanguageModelInput, BaseMessage]):
         after = messages[start + len(given) :]
         setup, exchange = visit.setup, visit.exchange
         extra = sum(map(self._services.counter.message, (*before, *after)))
-        now = {"tools": self._tools, "our_tools": visit.runnable_tools, "overhead": extra, "fixed_tools": False}
+        ours = visit.runnable_tools if self._ours else ()
+        now = {"tools": self._tools, "our_tools": ours, "overhead": extra, "fixed_tools": False}
+        now["pinned"] = list(strings(self._options.get("tool_choice"))) or ()
         inputs = exchange.call.inputs
         same_system = list(map(wire_hash, inputs.system)) == list(map(wire_hash, system))
-        if not same_system or any(getattr(inputs, name) != value for name, value in now.items()):
-            exchange.refit(system=system, binds_recall=False, **now)
-        setup.system, setup.tools, setup.our_tools = system, self._tools, visit.runnable_tools
-        setup.extra, setup.bound = extra, True
+        if (
+            not same_system
+            or inputs.model is not self._model
+            or any(getattr(inputs, name) != value for name, value in now.items())
+        ):
+            exchange.refit(system=system, binds_recall=False, model=self._model, **now)
+        setup.prompts.put(exchange.site.thread, system)
+        setup.prompt_tokens = sum(map(self._services.counter.message, system))
+        setup.tools, setup.our_tools = self._tools, ours
+        setup.extra, setup.bound, setup.model = extra, True, self._model
 
         def complete(sent: Request) -> list[BaseMessage]:
             lead = sum(role(message) == "system" for message in sent.messages)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -80,7 +81,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             state=request.state,
             **our_state(config),
         )
-        return Exchange(services, locate(services, config, may_rewrite=same), inputs, config)
+        return Exchange(services, replace(locate(services, config, may_rewrite=same), altered=not same), inputs, config)
 
     def _format_tokens(self, response_format: Any) -> int:
         """The schema of a structured response is added after us, as a tool or a parameter."""

@@ -102,7 +102,8 @@ def _recall(call: Call, handle: str, query: str, page: int) -> Any:
             hits += [*search_rest(history, call.cache, query), *services.knowledge.hits(query, site.user, site.thread)]
             return show_hits(sorted(hits, key=lambda hit: -hit.score), query, page, _room(call), call.count)
         entry = find_entry(history, handle)
-        found = dict(history.load([entry])) if entry else {}
+        # A result of our own only quotes other messages, and may do so as they were before an edit.
+        found = {e: m for e, m in history.load([entry] if entry else []) if m.name != RECALL_TOOL}
         if entry and found and query.strip():
             return show_hits(search_whole(history, [entry], query), query, page, _room(call), call.count, handle)
         if entry and found:

@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.config import get_config
 from langgraph.runtime import get_runtime
 
 from langgraph_ctx.adapters import internals
@@ -74,7 +75,7 @@ class Wiring:
             if at == len(stages) - 1:
                 return finish(Outcome(call), None, None)
             token = uuid.uuid4().hex
-            waiting.get(token, lambda: call)
+            waiting.put(token, call)
             return {"ctx": {slot: token}}
 
         return [(prefix + name, _node(functools.partial(stage, at), name)) for at, name in enumerate(pipeline.STAGES)]
@@ -98,12 +99,19 @@ class Wiring:
         scope = node.removesuffix(self.name) + self.services.messages_key
         saved, notes = field_of(state, "ctx"), field_of(state, "ctx_notes") or {}
         call = Call(self.services, Site(node, scope), self._inputs(state, saved=saved, notes=notes, context=context))
-        call.changes = reconcile(call.inputs.messages, call.ledger, {})
+        call.changes = reconcile(call.inputs.messages, call.ledger, {}, saved.get("removed", ()))
         gather_instructions(call, step=call.window.calls)
         call.tools = recorded_tools(call)
         lay_out(call)
+        if call.free < 0:  # the messages grew after the context node ran, as in a human review
+            call = self._refitted(call)
         request = request_of(call)
         return request if model is None else request._replace(messages=mark(model, call.parts))
+
+    def _refitted(self, stale: Call) -> Call:
+        """Fitted for this request alone. The next run of the context node commits a boundary."""
+        site = locate(self.services, get_config(), self.name, may_rewrite=False)
+        return pipeline.run(Call(self.services, site, stale.inputs), get_config())
 
 
 def find_request(wirings: Mapping[str, Wiring], state: Any, name: str | None, model: Any) -> Request:

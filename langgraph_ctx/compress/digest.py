@@ -86,8 +86,13 @@ def _user_words(material: Material, limit: int) -> str:
     newest = sorted(outline.sayings, key=lambda saying: -saying.entry.seq)
     if newest:
         # The rules leave room for the latest request, and it leaves room for them.
-        cap = level([count(newest[0].text) + 8, rules_size(outline, count)], limit)
-        take(newest[0].entry, excerpt(newest[0].text, max(cap - 8, 0), count, ""), True)
+        def size(text: str) -> int:
+            return count(quoted(material.handle(newest[0].entry), text)) + 2
+
+        cap = level([size(newest[0].text), rules_size(outline, count)], limit)
+        take(newest[0].entry, excerpt(newest[0].text, max(cap - size(""), 0), lambda text: size(text) - size("")), True)
+        if not newest[-1].subject:  # the greeting that opened the thread
+            take(newest[-1].entry, newest[-1].text[:200], True)
     # From both ends inwards: the first rules set the terms, and the latest may change them.
     for at in sorted(range(len(rules)), key=lambda at: min(at, len(rules) - 1 - at)):
         take(rules[at][1], rules[at][0], False)

@@ -60,14 +60,19 @@ class Archive:
         rows = run(self.store, [GetOp(space, key, refresh_ttl=False) for key in dict.fromkeys(keys)])
         return {row.key: value_of(row) for row in rows if row is not None}
 
-    def erase(self, entries: Sequence[Entry], own_segments: set[str]) -> None:
-        """Deletes versions that the app edited away, unless another branch evicted one and so has no other copy."""
+    def erase(self, entries: Sequence[Entry], own_segments: set[str], node: str, call: int) -> None:
+        """Deletes versions that the app edited away, unless another branch has no other copy of one.
+
+        That is so when it evicted or shrank the message. Its records show in having got past this branch's `call`.
+        """
         elsewhere = {
             Entry.load(entry).key
             for row in scan(self.store, self._space("segments"))
             if row.key not in own_segments
             for entry in value_of(row)["entries"]
         }
+        ahead = (r for r in self.records() if r.node == node and r.call >= call + bool(r.error))
+        elsewhere |= {part.original for record in ahead for part in record.parts}
         doomed = [entry for entry in entries if entry.key not in elsewhere]
         space = self._space("messages")
         quoted = [entry.key for entry in doomed] + [MANY] * any(entry.out for entry in doomed)
@@ -106,16 +111,21 @@ class Archive:
     def tools_op(self, key: str, schemas: Sequence[Mapping[str, Any]]) -> PutOp:
         return put(self._space("tools"), key, schemas)
 
-    def record_op(self, record: Record, request_hash: str) -> PutOp:
-        """A retried or resumed call has the same key, so it is recorded once."""
-        error = record.error and redacted(record.error, self.redact)
-        key = f"{record.call:08d}-{checksum(record.node + request_hash)}"
-        return put(self._space("records"), key, {**vars(record), "error": error})
+    def record_op(self, record: Record, key: str, extends: tuple[str, int] | None) -> PutOp:
+        """`extends` names an earlier record and how many of its parts open this one, so that they are stored once."""
+        value = {**vars(record), "error": record.error and redacted(record.error, self.redact)}
+        if extends:
+            value |= {"extends": extends, "parts": record.parts[extends[1] :]}
+        return put(self._space("records"), key, value)
 
     def records(self) -> list[Record]:
-        values = map(value_of, scan(self.store, self._space("records")))
-        found = (Record(**{**value, "parts": [Sent(*part) for part in value["parts"]]}) for value in values)
-        return sorted(found, key=lambda record: (record.time, record.call))
+        found: dict[str, Record] = {}
+        for row in sorted(scan(self.store, self._space("records")), key=lambda row: row.key):
+            value = value_of(row)
+            earlier, shared = value.pop("extends", ("", 0))
+            parts = found[earlier].parts[:shared] if earlier in found else []
+            found[row.key] = Record(**{**value, "parts": [*parts, *(Sent(*part) for part in value["parts"])]})
+        return sorted(found.values(), key=lambda record: (record.time, record.call))
 
     def request(self, record: Record) -> Request:
         found = self.messages(part.key for part in record.parts)

@@ -34,7 +34,9 @@ def find_entry(history: History, handle: str) -> Entry | None:
     handle = handle.strip().strip("\"'`[]#").lower()
     if short := re.fullmatch(r"m?(\d{1,9})", handle):
         return next((entry for entry in history.entries() if entry.seq == int(short[1])), None)
-    return Entry("", handle, 0) if re.fullmatch(r"[0-9a-f]{16}", handle) else None
+    if not re.fullmatch(r"[0-9a-f]{16}", handle):
+        return None
+    return next((entry for entry in history.entries() if entry.key == handle), Entry("", handle, 0))
 
 
 def open_page(handle: str, message: BaseMessage, page: int, room: int, count: Count) -> str | list[dict[str, Any]]:

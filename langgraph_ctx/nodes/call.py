@@ -39,6 +39,7 @@ class Site:
     rewrite: bool = False  # whether the channel may be reinitialized
     detached: bool = False  # a `Send` branch: its messages are its own, and it writes no state of ours
     nested: bool = False
+    altered: bool = False  # other middleware changed the messages, so they say nothing about the channel
     instance: str = ""  # tells parallel runs of one subgraph apart
 
 
@@ -93,7 +94,17 @@ class Call(Working):
         check_format(inputs.saved.get("format"), STATE_FORMAT, "This thread's state")
         self.services, self.site, self.inputs = services, site, inputs
         self.counter, self.count = services.counter, services.counter.text
-        self.ledger = Ledger(**copied(inputs.saved.get("ledgers", {}).get(site.scope, {})))
+        ledgers = inputs.saved.get("ledgers", {})
+        saved = ledgers.get(site.scope, {})
+        # Altered messages get a ledger of their own, which starts as a copy of the channel's and is dropped when
+        # that one moves on.
+        self.scope = f"{site.scope}~" if site.altered else site.scope
+        if site.altered:
+            own, base = ledgers.get(self.scope, {}), saved.get("revision", 0)
+            saved = (
+                own if own.get("base") == base + 1 else {**saved, "base": base + 1, "revision": own.get("revision", 0)}
+            )
+        self.ledger = Ledger(**copied(saved))
         self.window = Window(**copied({} if site.detached else inputs.saved.get("windows", {}).get(site.node, {})))
         self.archive = Archive(site.store, site.thread, services.redact) if site.store and site.thread else None
         self.max_tokens = services.fallback_tokens if inputs.upgraded else services.max_tokens
@@ -106,9 +117,7 @@ class Call(Working):
     def cache(self) -> ThreadCache:
         unnamed = checksum("".join(str(m.id) for m in self.inputs.messages[:1]))
         private = self.site.thread is None or self.site.detached
-        return self.services.caches.get(
-            self.site.thread or "", self.site.scope + self.site.instance + unnamed * private
-        )
+        return self.services.caches.get(self.site.thread or "", self.scope + self.site.instance + unnamed * private)
 
     @property
     def items(self) -> list[Item]:
@@ -156,8 +165,8 @@ class Call(Working):
         return "\n".join(readable(part.message) for part in self.parts)
 
     def handle(self, entry: Entry) -> str:
-        """Short where the state can resolve it. A `Send` branch has no state, so it gives the archive's address."""
-        return entry.key if self.site.detached else f"m{entry.seq}"
+        """Short where the state can resolve it. Otherwise, as in a `Send` branch, the archive's address."""
+        return entry.key if self.site.detached or self.site.altered else f"m{entry.seq}"
 
     def note(self, action: str, why: str, entry: Entry | None = None, tokens: int = 0, name: str = "") -> None:
         """Adds a line to this call's record."""

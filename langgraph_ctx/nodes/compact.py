@@ -1,6 +1,7 @@
 """Compact: when history is over its share, rebuild the window as the task, a digest and the newest steps."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 
 from langgraph_ctx.compress.arrival import SHORTENED
@@ -15,9 +16,9 @@ from langgraph_ctx.nodes.release import release
 from langgraph_ctx.nodes.select import fit, start_window
 from langgraph_ctx.window.messages import printable, readable, text_of
 from langgraph_ctx.window.notes import TASK, note_hashes
-from langgraph_ctx.window.render import Part
 from langgraph_ctx.window.steps import Step
 from langgraph_ctx.window.tokens import PER_MESSAGE
+from langgraph_ctx.window.words import is_substantive
 
 MINED = 600  # how far back a cold start looks for the working set, in messages
 LEAST_OPENING = 14  # tokens: a user message must open the request, if only the one below
@@ -32,10 +33,10 @@ def compact(call: Call) -> None:
 
 def _boundary(call: Call) -> None:
     ledger = call.ledger
-    task = None if TASK in call.inputs.notes else call.task
-    if not call.has_outside and TASK not in call.inputs.notes:
-        task = next((step for step in call.steps if step.role == "user"), None)
+    task = _task(call)
     steps = [step for step in (call.task, *call.steps) if step and step is not task]
+    # Only what came after the task can stay behind it.
+    later = [step for step in steps if not task or step.lead.entry.seq > task.lead.entry.seq]
     before, earlier = call.parts, current_digest(call)
     ledger.boundaries += 1
     start_window(call)
@@ -43,29 +44,44 @@ def _boundary(call: Call) -> None:
     announce_rules(call, leading=True)
 
     room = call.room - call.sections()["rules"]
-    floor = call.shares["notes"] + max(least_digest(call) * (len(steps) > 1 or call.has_outside), LEAST_OPENING)
+    floor = call.shares["notes"] + max(
+        least_digest(call) * (len(steps) > len(later[-1:]) or call.has_outside), LEAST_OPENING
+    )
     pinned = task
-    task, newest = _make_essentials_fit(call, task, steps[-1] if steps else None, room - floor)
+    task, newest = _make_essentials_fit(call, task, later[-1] if later else None, room - floor)
     essentials = _size(call, task) + _size(call, newest)
     share = sum(call.shares[name] for name in ("history", "newest", "notes"))
     spare = max(share - essentials, min(floor, room - essentials))
 
     kept = [newest] if newest else []
+    sizes = _sizes(call)
+    asked = next((step for step in later[:-1] if step.lead.entry.ident == ledger.request.partition(":")[0]), None)
+    # The digest quotes a short request. A long one that is still being worked on stays whole if it can.
+    if (
+        asked
+        and digest_limit(call) // 4 < (tokens := sizes[asked.lead.entry.ident]) <= room * 2 // 3 - essentials - floor
+    ):
+        kept.append(asked)
+        essentials, spare = essentials + tokens, max(spare - tokens // 2, floor)
+        spare = min(spare, room * 3 // 4 - essentials)
     recent = min(int(history_room(call) * call.services.compaction.recent) - _size(call, newest), (spare - floor) // 2)
-    for step in reversed(steps[:-1]) if newest else ():
-        if (recent := recent - (tokens := _size(call, step))) < 0:
+    for step in reversed(later[:-1]) if newest else ():
+        if step in kept[1:2] or (recent := recent - (tokens := sizes[step.lead.entry.ident])) < 0:
             break
         kept.append(step)
         spare -= tokens
-    for step in (*steps[: len(steps) - len(kept)], *([pinned] if pinned and not task else ())):
-        _evict(call, step)
+    staying = {id(item) for step in (task, *kept) if step for item in step.items}
+    tokens_of = {id(part.item): part.tokens for part in call.parts}
+    for item in (item for step in (pinned, *steps) if step for item in step.items if id(item) not in staying):
+        item.entry = item.entry._replace(out=True)
+        ledger.views.pop(item.entry.key, None)
+        call.note("evicted", f"older than the newest steps when {call.boundary}", item.entry, tokens_of[id(item)])
 
     ledger.task = task.lead.entry.ident if task and call.has_outside else ""
     ledger.digest, ledger.digest_notes = "", {}
     if call.has_outside or call.changes.digest:
         most = digest_limit(call) + call.shares["notes"]
-        staying = [item for step in (task, *kept) if step for item in step.items]
-        shown = "\n".join(readable(p.message) for p in call.parts if any(p.item is item for item in staying))
+        shown = "\n".join(readable(part.message) for part in call.parts if id(part.item) in staying)
         focus = call.focus or request_text(call)
         summary = functools.partial(custom.summary, call, before, text_of(earlier) if earlier else "", focus)
         ledger.digest = _digest(call, min(spare, max(most, floor)), room - essentials, shown, summary) or EMPTY_DIGEST
@@ -75,6 +91,14 @@ def _boundary(call: Call) -> None:
     announce_notes(call)
     if call.free < 0:
         raise too_large(call)
+
+
+def _task(call: Call) -> Step | None:
+    """The first request that says something. A greeting holds the place until there is one."""
+    if TASK in call.inputs.notes or (call.has_outside and not call.task):
+        return None
+    asked = [step for step in (call.task, *call.steps) if step and step.role == "user"]
+    return next((step for step in asked if is_substantive(text_of(step.lead.message))), asked[0] if asked else None)
 
 
 def _make_essentials_fit(
@@ -101,20 +125,16 @@ def _squeeze(call: Call, step: Step, limit: int, why: str) -> None:
         framing += max(_size(call, step) - limit, 0) + (over > 0)
 
 
+def _sizes(call: Call) -> Counter[str]:
+    """Tokens by the ident of each step."""
+    sizes: Counter[str] = Counter()
+    for part in call.parts:
+        sizes[part.step] += part.tokens
+    return sizes
+
+
 def _size(call: Call, step: Step | None) -> int:
-    return sum(part.tokens for part in _parts(call, step)) if step else 0
-
-
-def _parts(call: Call, step: Step) -> list[Part]:
-    return [part for part in call.parts if part.step == step.lead.entry.ident]
-
-
-def _evict(call: Call, step: Step) -> None:
-    tokens = {part.item.entry.key: part.tokens for part in _parts(call, step) if part.item}
-    for item in step.items:
-        item.entry = item.entry._replace(out=True)
-        call.ledger.views.pop(item.entry.key, None)
-        call.note("evicted", f"older than the newest steps when {call.boundary}", item.entry, tokens[item.entry.key])
+    return _sizes(call)[step.lead.entry.ident] if step else 0
 
 
 def _digest(call: Call, limit: int, most: int, shown: str, summary: Callable[[int], str]) -> str:

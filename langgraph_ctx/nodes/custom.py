@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.memory.archive import MANY
+from langgraph_ctx.memory.passages import is_ours
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.providers.markers import mark
 from langgraph_ctx.window.messages import checksum, printable, text_of, wire_hash
@@ -90,6 +91,7 @@ def summary(call: Call, before: Sequence[Part], old_digest: str, focus: str, lim
         with call.guard():
             outside = [entry for entry in call.history.entries() if entry.out]
             leaving, cached = list(call.history.load(outside[-MAX_RETOLD:])), None
+    leaving = [(entry, message) for entry, message in leaving if not is_ours(message)]
     messages, handles = [message for _, message in leaving], [call.handle(entry) for entry, _ in leaving]
     text = compress(call, "history", messages, handles, limit, focus, previous=previous, cached=cached) or previous
     call.ledger.summarized = bool(text)

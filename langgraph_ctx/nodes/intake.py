@@ -7,9 +7,9 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph_ctx.memory.archive import MissingSegment
 from langgraph_ctx.memory.history import Chain
 from langgraph_ctx.memory.store import redacted
-from langgraph_ctx.nodes.call import Call
+from langgraph_ctx.nodes.call import RECALL_TOOL, Call
 from langgraph_ctx.window.ledger import Item
-from langgraph_ctx.window.messages import calls, text_of, with_calls
+from langgraph_ctx.window.messages import calls, role, text_of, with_calls
 from langgraph_ctx.window.reconcile import identify, reconcile
 
 _TOKEN = re.compile(r"\w[\w@.+-]{2,}\w")
@@ -22,22 +22,36 @@ def read(call: Call) -> None:
         if call.site.store:
             call.services.expire(call.site.store)
         _load_chain(call)
-    call.changes = changes = reconcile(call.inputs.messages, ledger, call.chain.entries)
+    call.changes = changes = reconcile(
+        call.inputs.messages, ledger, call.chain.entries, call.inputs.saved.get("removed", ())
+    )
     if changes.cleared:
         call.chain = Chain()
     elif changes.digest_edited:
         with call.guard():
             _follow_scrub(call)
-    if changes.amended:
+    if changes.amended or changes.struck:
         entries = {**call.chain.entries, **{item.entry.ident: item.entry for item in changes.amended}}
+        for entry in changes.struck:
+            del entries[entry.ident]
         call.chain = Chain(call.chain.head, entries, call.chain.segments)
 
+    if changes.dropped and not call.site.altered:
+        _withdraw_recalls(call)
     windows = call.inputs.saved.get("windows", {}).values()
     recalled = {key for window in windows for block in window.get("blocks", ()) for key in block["sources"]}
     if changes.cleared or any(e.out or e.key in recalled or ledger.summarized for e in changes.dropped):
         call.boundary, ledger.summarized = "the app edited or removed earlier messages", False
     elif changes.digest and changes.digest.entry.key != ledger.digest_key and not ledger.digest:
         call.boundary = "the digest was changed by the app or a parallel node"
+
+
+def _withdraw_recalls(call: Call) -> None:
+    """What `ctx_recall` returned may quote the text that has just been edited away."""
+    earliest = min(entry.seq for entry in call.changes.dropped)
+    for item in call.items:
+        if role(item.message) == "tool" and item.message.name == RECALL_TOOL and item.entry.seq > earliest:
+            call.ledger.views[item.entry.key] = {"content": "[Withdrawn, since earlier messages changed. Ask again.]"}
 
 
 def _load_chain(call: Call) -> None:
@@ -88,20 +102,21 @@ def archive(call: Call) -> None:
     with call.guard():
         fresh = [item for item in call.items if not item.shrunk] if ledger.unsaved else changes.new
         ops = [call.archive.message_op(item.entry.key, item.message) for item in (*fresh, *changes.amended)]
-        if changes.amended:
+        rewritten = bool(changes.amended or changes.struck)
+        if rewritten:
             ops.append(call.archive.segment_op("", list(call.chain.entries.values())))
         if not changes.dropped:
             call.unwritten = ops  # they go with this call's next write, which comes before anything leaves the channel
         elif not call.save(ops):
             return
         own = set(call.chain.segments)
-        if changes.amended:
+        if rewritten:
             ledger.head = ops[-1].key
             call.chain = Chain(ledger.head, call.chain.entries, call.chain.segments | {ledger.head})
         if call.site.rewrite:
             call.rewrites += [update for message in changes.repeats for update in removal(message)]
-        if changes.dropped and not (call.site.detached or call.site.nested):
-            call.archive.erase(changes.dropped, own)
+        if changes.dropped and not (call.site.detached or call.site.nested or call.site.altered):
+            call.archive.erase(changes.dropped, own, call.site.node, call.window.calls + 1)
             call.services.knowledge.forget_edits(call.archive.thread)
 
 

@@ -41,7 +41,8 @@ class Outcome:
         broke, cached = self._prefix(model)
         # Between boundaries, only what was appended has to be stored or explained.
         start = 0 if broke or call.ledger.unsaved else call.window.sent.get("length", 0)
-        fresh = [p for p in self.parts if p.kind == "system" or not any(p is q for q in call.parts[:start])]
+        known = set(map(id, call.parts[:start]))
+        fresh = [part for part in self.parts if part.kind == "system" or id(part) not in known]
         for part in fresh:
             if part.repair:
                 call.note("repaired", part.repair, part.item.entry if part.item else None)
@@ -61,6 +62,7 @@ class Outcome:
             parts=[self._sent(part) for part in self.parts],
             tools=self.hashes["tools"],
             model=model,
+            prompt=call.services.prompt.hash if call.services.prompt else None,
             usage=reported_usage(reply),
             reply=identify(reply, set())[1] if reply else None,
             error=cause(error) if error else None,
@@ -76,10 +78,16 @@ class Outcome:
                 ]
                 if start == 0:
                     ops.append(archive.tools_op(record.tools, [tool.schema for tool in self.tools]))
-                if call.save([*ops, archive.record_op(record, "".join(part.wire for part in self.parts))]):
+                extends = call.window.sent.get("record") if start and self.parts is call.parts else None
+                if call.save([*ops, archive.record_op(record, self._key(), extends)]):
                     call.ledger.unsaved = False
         if call.services.on_record:
             call.services.on_record(record)
+
+    def _key(self) -> str:
+        """A retried or resumed call has the same key, so it is recorded once."""
+        request = "".join([self.call.site.node, *(part.wire for part in self.parts)])
+        return f"{self.call.window.calls + 1:08d}-{checksum(request)}"
 
     def _sent(self, part: Part) -> Sent:
         if part.item is None:
@@ -114,11 +122,15 @@ class Outcome:
         call, ledger, window = self.call, self.call.ledger, self.call.window
         ledger.revision += 1
         ledger.live = [item.entry.dump() for item in call.items]
+        # The next record shares the parts up to the newest step, whose section will have changed by then.
+        settled = next((at for at, part in enumerate(call.parts) if part.section == "newest"), 0)
+        record = [self._key(), settled] if self.parts is call.parts else None
         window.calls += 1
         window.seen = ledger.next_seq - 1
         window.sent = {
             **self.hashes,
             "prefix": call.parts[-1].prefix,
+            "record": record,
             "length": len(call.parts),
             "tokens": sum(self.sections.values()),
             "boundaries": ledger.boundaries,
@@ -128,7 +140,7 @@ class Outcome:
         }
         return {
             "format": STATE_FORMAT,
-            "ledgers": {call.site.scope: dump(ledger)},
+            "ledgers": {call.scope: dump(ledger)},
             "windows": {call.site.node: dump(window)},
             "last": call.site.node,
         }

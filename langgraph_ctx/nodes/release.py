@@ -38,7 +38,6 @@ def release(call: Call) -> None:
         return
 
     if has_digest:
-        call.rewrites.append(digest)
         call.changes.digest = Item(host.entry._replace(key=key), digest, wire)
         ledger.digest, ledger.digest_ident, ledger.digest_key = "", host.entry.ident, key
         ledger.ours.append(key)
@@ -48,6 +47,7 @@ def release(call: Call) -> None:
         entries = {**call.chain.entries, **{item.entry.ident: item.entry for item in leaving}}
         call.cache.chain = call.chain = Chain(ledger.head, entries, call.chain.segments | {ledger.head})
         call.changes.items = [item for item in call.items if not item.entry.out]
+    call.rewrites += [digest] if has_digest else []  # after the removals: readers of a stream look at the last one
     for item in shrunk:
         item.message, item.shrunk = viewed(item, ledger.views), True
         item.wire = wire_hash(item.message)

@@ -11,13 +11,15 @@ from langgraph_ctx.nodes.query import request_text
 from langgraph_ctx.nodes.toolset import choose_tools
 from langgraph_ctx.prompting.rules import in_force
 from langgraph_ctx.window.ledger import Item
-from langgraph_ctx.window.messages import readable, role, text_of, wire_hash
+from langgraph_ctx.window.messages import blocks, readable, role, text_of, wire_hash
 from langgraph_ctx.window.render import viewed
 from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.steps import Step, group
 from langgraph_ctx.window.words import is_substantive
 
 LARGEST = 0.5  # of the room, for one message or one batch of results
+LEAST_LEFT = 0.3  # of the room, however much more the provider seems to count
+PILED_UP = 0.4  # of the budget, for system messages that the app keeps adding
 LARGEST_TASK = 0.65  # the first request is worth more than any result
 
 
@@ -31,6 +33,7 @@ def select(call: Call) -> None:
         if role(item.message) == "user" and is_substantive(text_of(item.message)):
             call.ledger.request = item.entry.dump()
     gather_instructions(call)
+    _bound_scale(call)
     choose_tools(call)
     _admit(call)
 
@@ -48,11 +51,20 @@ def gather_instructions(call: Call, step: int | None = None) -> None:
     prompt = [SystemMessage(services.prompt.system(inputs.state, inputs.context))] if services.prompt else []
     for message in prompt:
         message.id = f"ctx-{wire_hash(message)}"
-    found = [*prompt, *inputs.system, *(item.message for item in call.items if role(item.message) == "system")]
     distinct: dict[str, BaseMessage] = {}
-    for message in found:
+    for message in (*prompt, *inputs.system):
+        distinct.setdefault(str(message.content), message)
+    given = len(distinct)
+    for message in (item.message for item in call.items if role(item.message) == "system"):
         distinct.setdefault(str(message.content), message)
     call.system = list(distinct.values())
+    # An app that sends a new system message with each turn would fill the budget. The first and the newest stay.
+    left = int(call.max_tokens * PILED_UP) - sum(map(call.counter.message, call.system[given : given + 1]))
+    for at in range(len(call.system) - 1, given, -1):
+        if (left := left - call.counter.message(call.system[at])) < 0 and at < len(distinct) - 1:
+            del call.system[given + 1 : at + 1]
+            call.note("dropped", f"{at - given} older system messages would fill the budget", name="system")
+            break
 
 
 def _learn_from_reply(call: Call) -> None:
@@ -64,9 +76,19 @@ def _learn_from_reply(call: Call) -> None:
         if not isinstance(reply.message.content, str) or reply.message.additional_kwargs:
             window.thinking[reply.entry.ident] = sent["prefix"]
         reported = (getattr(reply.message, "usage_metadata", None) or {}).get("input_tokens", 0)
-        if reported:
+        searched = any("server_tool" in str(block.get("type")) for block in blocks(reply.message))
+        if reported and not searched:
             window.scale = calibrated(window.scale, reported, sent["tokens"], call.limit)
     window.scale = call.inputs.scale or window.scale
+
+
+def _bound_scale(call: Call) -> None:
+    """A learned scale must leave room for messages. A call that failed for want of it could never unlearn it."""
+    if call.window.scale > 1 and not call.inputs.scale:
+        tools = sum(tool.tokens for tool in call.services.schemas.of(call.inputs.tools))
+        fixed = call.system_tokens + min(tools, call.max_tokens // 2)
+        most = call.max_tokens / (fixed + LEAST_LEFT * max(call.max_tokens - fixed, 1))
+        call.window.scale = round(max(min(call.window.scale, most), 1.0), 3)
 
 
 def calibrated(scale: float, reported: int, counted: int, limit: int) -> float:

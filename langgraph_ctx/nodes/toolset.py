@@ -87,8 +87,7 @@ def _messages_demand(call: Call) -> int:
 
 def _select(call: Call, tools: list[Tool], share: int, floor: int, space: int) -> None:
     window, services = call.window, call.services
-    services.catalogues.pop(call.site.thread)
-    services.catalogues.get(call.site.thread, lambda: tools)
+    services.catalogues.put(call.site.thread, tools)
     new = [item for item in call.items if item.entry.seq > window.seen and not item.entry.out]
     asked = [str(c["args"].get("query", "")) for item in new for c in calls(item.message) if c["name"] == FIND_TOOL]
     found = [tool.name for query in asked for tool in find_tools(services, tools, query)]

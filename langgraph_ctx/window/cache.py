@@ -29,6 +29,10 @@ class Recent(Generic[K, V]):
                 self._values.popitem(last=False)
         return value
 
+    def put(self, key: K, value: V) -> None:
+        self.pop(key)
+        self.get(key, lambda: value)
+
     def peek(self, key: K) -> V | None:
         return self._values.get(key)
 

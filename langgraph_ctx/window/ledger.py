@@ -40,6 +40,7 @@ class Ledger:
     """Shared by the LLM nodes on one message channel."""
 
     revision: int = 0
+    base: int = 0  # for a copy of the channel's ledger: the revision after the one copied
     boundaries: int = 0
     next_seq: int = 1
     live: list[str] = field(default_factory=list)  # entries of the messages in the channel

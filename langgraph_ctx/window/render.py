@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from langgraph_ctx.window.ledger import Item
 from langgraph_ctx.window.messages import (
+    THINKING,
     blocks,
     checksum,
     has_thinking,
@@ -69,8 +70,16 @@ def viewed(item: Item, views: Mapping[str, Any]) -> BaseMessage:
         safe: Any = defuse(content)
     else:
         content = blocks(message)
-        safe = [{**b, "text": defuse(b["text"])} if isinstance(b.get("text"), str) else b for b in content]
+        safe = [block if block.get("type") in THINKING else _defused(block) for block in content]
     return message if safe == content else message.model_copy(update={"content": safe})
+
+
+def _defused(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, dict) and depth < 20:
+        return {key: _defused(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list) and depth < 20:
+        return [_defused(inner, depth + 1) for inner in value]
+    return defuse(value) if isinstance(value, str) else value
 
 
 def render(layout: Layout, counter: Counter) -> list[Part]:

@@ -13,7 +13,7 @@ from langgraph_ctx.window.tags import quoted, tagged
 NO_RESULT = "No result was recorded for this call. It may not have run."
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     """A user's message, or a reply with the results of its calls, or a result that answers no call."""
 

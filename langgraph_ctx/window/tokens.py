@@ -2,10 +2,13 @@
 
 import functools
 import math
+import os
 import re
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 from langchain_core.messages import BaseMessage
 
@@ -31,6 +34,7 @@ PER_MESSAGE = 4
 PER_CALL = 3  # the framing of a tool call, and again of its result
 PER_REQUEST = 3
 VOCABULARY_WAIT = 5.0  # seconds: a firewall may drop the download without an answer
+_CACHED_NAME = "fb374d419588a4632f3f557e76b4b70aebbca790"  # what tiktoken calls o200k_base in its cache
 _PIECE = 8_000  # tiktoken panics, or takes quadratic time, on very long runs of one character
 
 _SPANS = re.compile(r" ?[A-Z]?[a-z]{1,6}| ?[A-Z]{1,2}|[0-9]{1,3}|\n{1,4}| {1,16}|[\x00-\x7f]")
@@ -59,7 +63,9 @@ def _load_tokenizer() -> Count:
 
     loader = threading.Thread(target=load, daemon=True)
     loader.start()
-    loader.join(VOCABULARY_WAIT)
+    # A vocabulary that is on disk is only ever slow because the machine is busy.
+    folder = os.environ.get("TIKTOKEN_CACHE_DIR") or Path(tempfile.gettempdir(), "data-gym-cache")
+    loader.join(60 if Path(folder, _CACHED_NAME).exists() else VOCABULARY_WAIT)
     found = outcome[0] if outcome else TimeoutError(f"no answer in {VOCABULARY_WAIT:g} s")
     if not isinstance(found, Exception):
         return found
