@@ -22,6 +22,9 @@ _UNREACHABLE = re.compile(
     r"(?i)refused|unavailable|unreachable|timed? ?out|deadline|reset|no route|no such host|no healthy|connect|dial"
     r"|upstream|rpc error|\b50[0234]\b|\bcall|request to|responded|returned|retry|circuit"
 )
+_HOST = re.compile(
+    r"(?:\blookup |://|\bhost=['\"]?)([a-z][a-z0-9-]{2,60})\b|(?<![\w./-])([a-z][a-z0-9-]{2,60}):\d{4,5}\b"
+)
 _STARTED = re.compile(
     r"(?i)listening on|\b(?:server|service|application|app) (?:is )?start(?:ed|ing)|ready to accept|booting worker"
     r"|\bstart(?:ed|ing) \w* ?(?:server|service|application)\b"
@@ -55,6 +58,11 @@ def log_findings(counts: LogCounts, services: Services) -> Iterator[Finding]:
     for service, log in counts.services.items():
         kinds = list(log.kinds())
         found = [(finding, kind) for kind in kinds if (finding := _finding(service, kind, log, counts))]
+        # A database or another team's service may be known from nothing but the errors of its callers.
+        failures = [kind.message for finding, kind in found if finding.kind == "log errors"][:_MOST_PER_SERVICE]
+        for host in _HOST.finditer(" ".join(filter(_UNREACHABLE.search, failures))):
+            if (name := host[1] or host[2]) not in ("localhost", "www", "api", "port", "code", "line", "pid"):
+                services(name)
         for role in Role:
             ranked = sorted(
                 (pair for pair in found if pair[0].role is role), key=lambda p: (-p[0].strength, p[0].onset)
@@ -75,8 +83,9 @@ def _finding(service: str, kind: Counted, log: ServiceLog, counts: LogCounts) ->
     def finding(
         name: str, role: Role, strength: float, what: str, onset: float = kind.first, tally: str = ""
     ) -> Finding:
-        tally = tally or f"{_times(total)} since {stamp(onset)}{', never before' if new else ''}"
-        headline = f'{what} "{" ".join(kind.message.split())[:120]}"'
+        tally = tally or f"{_times(total)} from {stamp(onset)} to {stamp(kind.last)}{', never before' if new else ''}"
+        tally = tally.replace(f"from {stamp(onset)} to {stamp(onset)}", f"at {stamp(onset)}")
+        headline = f'{what} "{_gist(kind.message)}"'
         return Finding(
             service, "logs", name, role, onset, strength, headline, f"{service} logged {tally}: {kind.example}"
         )
@@ -109,7 +118,9 @@ def _scattered_errors(service: str, kinds: list[Counted], log: ServiceLog, count
             f"{service} logged {surge.after:,} errors of several kinds since {stamp(surge.onset)}, against "
             f"{surge.before:,} before. One is: {max(errors, key=lambda kind: kind.first).example}"
         )
-        yield Finding(service, "logs", "log errors", Role.SYMPTOM, surge.onset, surge.strength, "more errors", text)
+        yield Finding(
+            service, "logs", "log errors", Role.SYMPTOM, surge.onset, 0.8 * surge.strength, "more errors", text
+        )
 
 
 def _surge(ticks: Counter[int], log: ServiceLog, counts: LogCounts) -> Surge | None:
@@ -131,14 +142,14 @@ def _surge(ticks: Counter[int], log: ServiceLog, counts: LogCounts) -> Surge | N
     onset, since = float(times[at]), end - times[at]
     # Errors come in bursts, so what counts is how much of the time since the onset has them, not their number.
     slices = np.bincount(((times[at:] - onset) / since * 8).astype(int), events[at:], minlength=8)
-    busy = slices > 2 * before[at] / max(onset - start, 1) * since / 8
+    busy = slices > max(2 * before[at] / max(onset - start, 1) * since / 8, 0.2 * slices[0])
     share = 1 - elapsed[at]
     if busy[-2:].any():
-        persistence = min(0.6 + 4 * share, 1.0) * min(busy.sum() / min(5, since / counts.tick / 2), 1.0) ** 2
+        persistence = min(0.45 + 6 * share, 1.0) * min(busy.sum() / min(5, since / counts.tick / 2), 1.0) ** 2
     else:
         lasted = (times[at:][np.cumsum(events[at:]) >= 0.9 * after[at]][0] - onset) / (end - start)
         steady = np.diff(times[at:]).max() < lasted * (end - start) / 2
-        persistence = min(0.4 + 2 * lasted, 0.9) if lasted >= LASTING and (steady or before[at]) else 0.0
+        persistence = min(0.3 + 1.5 * lasted, 0.7) if lasted >= LASTING and (steady or before[at]) else 0.0
     lines = sum(count for tick, count in log.ticks.items() if tick >= order[at])
     # One line in a thousand is an annoyance, and one in ten an outage.
     weight = min(max(1.15 + 0.2 * math.log10(after[at] / lines), 0.4), 1.0)
@@ -154,6 +165,11 @@ def _silence(service: str, log: ServiceLog, counts: LogCounts) -> Iterator[Findi
     if counts.end - times[-1] > max(5 * np.diff(times).max(), 0.03 * (counts.end - counts.start)):
         text = f"{service} logged steadily until {stamp(times[-1])} and nothing since, while other services went on."
         yield Finding(service, "logs", "quiet", Role.CONTEXT, float(times[-1]), 0.7, "its log went silent", text)
+
+
+def _gist(message: str) -> str:
+    first, *rest = re.split(r"\n|\\n", message.strip())
+    return " ".join(" ... ".join([first, *rest[-1:]]).split())[:120]
 
 
 def _times(count: int) -> str:

@@ -17,7 +17,7 @@ _WEAKEST = 0.15
 _LARGEST = 1e100
 _NEGLIGIBLE_SHARE = 0.002
 _LOCAL = ("cpu", "memory", "disk", "restarts", "up")
-_FOLLOWS_TRAFFIC = ("cpu", "disk", "saturation", "other")
+_FOLLOWS_TRAFFIC = {"cpu": 1.5, "disk": 1.5, "saturation": 1.5, "other": 1.5, "latency": 1.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,20 +87,28 @@ def _is_counter(name: str, kind: str, values: Array) -> bool:
 
 
 def read_tracks(tracks: Sequence[Track]) -> list[Reading]:
-    peers: dict[str, list[float]] = defaultdict(list)
+    peers: dict[str, list[Track]] = defaultdict(list)
     longest: dict[str, Track] = {}
     for track in tracks:
-        peers[_family(track)].append(float(np.abs(track.values).mean()))
+        peers[_family(track)].append(track)
         if len(track.times) > len(longest.setdefault(track.service, track).times):
             longest[track.service] = track
-    typical = {family: float(np.median(levels)) for family, levels in peers.items() if len(levels) > 2}
-    readings = [_read(_with_zeros(track, longest[track.service]), typical.get(_family(track))) for track in tracks]
+    floors = {family: _negligible(members) for family, members in peers.items() if len(members) > 2}
+    readings = [_read(_with_zeros(track, longest[track.service]), floors.get(_family(track))) for track in tracks]
     growth = {
         reading.track.service: reading.after / reading.before
         for reading in readings
         if reading.finding and reading.track.kind == "traffic" and reading.after > reading.before > 0
     }
     return [_net_of_load(reading, growth.get(reading.track.service, 1.0)) for reading in readings]
+
+
+def _negligible(peers: Sequence[Track]) -> float:
+    """An idle service that doubles its use of something is still idle beside its peers."""
+    usual = float(np.median([np.median(np.abs(track.values)) for track in peers]))
+    peaks = [peak for track in peers if (peak := np.abs(track.values).max())]
+    # Where most are at zero most of the time, it is their occasional bursts that are usual.
+    return 0.05 * usual if usual or len(peaks) < 3 else 0.5 * float(np.median(peaks))
 
 
 def _family(track: Track) -> str:
@@ -119,14 +127,15 @@ def _with_zeros(track: Track, longest: Track) -> Track:
 
 def _net_of_load(reading: Reading, growth: float) -> Reading:
     """Twice the work for twice the requests is no fault."""
-    if reading.finding and reading.track.kind in _FOLLOWS_TRAFFIC and reading.after < 1.5 * growth * reading.before:
-        return replace(reading, finding=replace(reading.finding, role=Role.CONTEXT)) if growth > 1 else reading
+    allowed = growth * _FOLLOWS_TRAFFIC.get(reading.track.kind, 0)
+    if reading.finding and growth > 1 and reading.before < reading.after < allowed * reading.before:
+        return replace(reading, finding=replace(reading.finding, role=Role.CONTEXT))
     return reading
 
 
-def _read(track: Track, typical: float | None) -> Reading:
+def _read(track: Track, negligible: float | None) -> Reading:
     times, values, subject = track.times, track.values, f"{track.service} {track.name}"
-    shift = _shift(track, typical)
+    shift = _shift(track, negligible)
     if not shift or shift.strength < _WEAKEST:
         cut = max(len(values) * 9 // 10, 1)
         before, after = level(values[:cut]), level(values[cut - 1 :])
@@ -151,9 +160,9 @@ def _read(track: Track, typical: float | None) -> Reading:
     return Reading(track, before, after, text, finding)
 
 
-def _shift(track: Track, typical: float | None) -> Shift | None:
+def _shift(track: Track, negligible: float | None) -> Shift | None:
     values = track.values - min(track.values.min(), 0)
-    top = float(values.max())
+    top, step = float(values.max()), track.step
     if top < 1 / _LARGEST:
         return None
     if track.kind == "restarts" and (np.diff(values) >= 0).all():
@@ -162,18 +171,17 @@ def _shift(track: Track, typical: float | None) -> Shift | None:
             Shift(int(np.argmax(values > values[0])), len(values), min(0.3 + 0.2 * count, 1), False) if count else None
         )
     if track.kind == "up":
-        return find_rise(1 - values / top, Scale(negligible=_NEGLIGIBLE_SHARE))
+        return find_rise(1 - values / top, step, Scale(negligible=_NEGLIGIBLE_SHARE))
     if track.kind == "errors":
         # Values above 1 are percentages or counts, of which one in a while is nothing.
-        return find_rise(values, Scale(negligible=_NEGLIGIBLE_SHARE if top <= 1 else 0.1))
+        return find_rise(values, step, Scale(negligible=_NEGLIGIBLE_SHARE if top <= 1 else 0.1))
     if track.kind == "memory":
-        return find_rise(values, Scale(steadiness=0.01, power=2.5))
+        return find_rise(values, step, Scale(steadiness=0.01, power=2.5))
     if track.kind == "latency":
-        return find_rise(values, Scale())
-    # An idle service that doubles its use of something is still idle beside its peers.
-    shifts = [find_rise(values, Scale(negligible=0.05 * typical if typical else None))]
+        return find_rise(values, step, Scale())
+    shifts = [find_rise(values, step, Scale(negligible=negligible))]
     if track.kind in ("traffic", "other"):
-        shifts.append(find_rise(1 / (values / top + 0.05), Scale()))
+        shifts.append(find_rise(1 / (values / top + 0.05), step, Scale()))
     return max(filter(None, shifts), key=lambda shift: shift.strength, default=None)
 
 
@@ -194,7 +202,7 @@ def silences(tracks: Iterable[Track]) -> Iterator[Finding]:
         telling = len(stopped) <= max(len(latest) // 3, 1) and track.kind not in ("latency", "errors")
         role, last = Role.LOCAL if telling else Role.CONTEXT, float(track.times[-1])
         text = f"{track.service} has reported no metrics since {stamp(last)}, while other services have."
-        yield Finding(track.service, "metrics", "gone", role, last + track.step, 0.75, "its metrics stopped", text)
+        yield Finding(track.service, "metrics", "gone", role, last + track.step, 0.95, "its metrics stopped", text)
 
 
 def number(value: float) -> str:

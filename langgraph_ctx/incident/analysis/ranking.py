@@ -33,6 +33,7 @@ _WEIGHTS = {
 _ENOUGH = 0.45
 _DOUBTFUL = {"cpu": 0.7, "memory": 0.75, "disk": 0.55, "saturation": 0.7, "other": 0.85, "restarts": 0.8}
 _ENTRY = re.compile(r"(?i)front|gateway|ingress|proxy|nginx|\bedge\b|\bweb\b|\bui\b|load.?(?:gen|test|balancer)")
+_DOWN = ("up", "gone", "crash", "restarts")
 _MOST_SUSPECTS = 5
 
 
@@ -50,6 +51,8 @@ class Case:
     change: Change | None = None
     recency: float = 0.0
     accusers: list[Finding] = field(default_factory=list)
+    witnesses: list[Finding] = field(default_factory=list)
+    """The trouble of its callers, where nothing is known of the service itself."""
     accused: float = 0.0
     victim_of: str | None = None
     explained: float = 0.0
@@ -59,6 +62,11 @@ class Case:
     @property
     def trouble(self) -> float:
         return max(self.local, self.symptom, self.accused)
+
+    @property
+    def is_felt(self) -> bool:
+        is_down = any(one.role is Role.LOCAL and one.kind in _DOWN for one in self.findings)
+        return is_down or max(self.symptom, self.accused) > 0.1
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,7 @@ def rank(scene: Scene) -> tuple[float | None, list[Case]]:
         return None, []
     cases = _cases(scene, onset)
     calls = scene.calls.with_calls(_accuse(cases, scene))
+    _suspect_the_unseen(cases, calls, scene)
     for case in cases.values():
         _explain(case, cases, calls, scene)
     for case in cases.values():
@@ -109,14 +118,25 @@ def _onset(scene: Scene) -> float | None:
 
 
 def _alarm(finding: Finding, signs: list[Finding], alerting: bool, scene: Scene) -> float:
-    others = (
-        other.strength * _DOUBTFUL.get(other.kind, 1)
-        for other in signs
-        if (other.kind, other.service) != (finding.kind, finding.service) and _near(other, finding.onset, scene) > 0.8
-    )
+    """A finding's strength, with what backs it up. Among hundreds of series, two unrelated ones often move together."""
+    own = _credible(finding, scene)
+    related = {finding.service, *scene.calls.above(finding.service), *scene.calls.below(finding.service)}
+    backing: dict[tuple[str, str], float] = defaultdict(float)
+    for other in signs:
+        key = other.service, other.kind
+        if key != (finding.service, finding.kind) and _near(other, finding.onset, scene) > 0.8:
+            spreads = Role.SYMPTOM in (finding.role, other.role) and other.service in related
+            weight = 1 if other.service == finding.service else 0.7 if spreads else 0.3
+            backing[key] = max(backing[key], weight * min(_credible(other, scene), own))
+    first, second, *_ = *sorted(backing.values(), reverse=True), 0.0, 0.0
     changed = _change_before(finding.service, finding.onset, scene)[1]
-    own = finding.strength * _DOUBTFUL.get(finding.kind, 1)
-    return own + 0.35 * min(max(others, default=0), own) + 0.08 * changed + 0.2 * alerting
+    return own + 0.5 * first + 0.3 * second + 0.15 * changed + 0.2 * alerting
+
+
+def _credible(finding: Finding, scene: Scene) -> float:
+    """Errors in the log of a measured service mean less, unless its metrics say so too."""
+    doubt = 0.7 if finding.kind == "log errors" and finding.service in scene.measured else 1
+    return finding.strength * _DOUBTFUL.get(finding.kind, doubt)
 
 
 def _support(anchor: Finding, signs: list[Finding], scene: Scene) -> float:
@@ -124,7 +144,7 @@ def _support(anchor: Finding, signs: list[Finding], scene: Scene) -> float:
     path = {scene.subject, *scene.calls.below(scene.subject)} if scene.subject else set()
     best: dict[tuple[str, str], float] = defaultdict(float)
     for one in signs:
-        weight = (one.strength * _DOUBTFUL.get(one.kind, 1)) ** 2 * (2 if one.service in path else 1)
+        weight = _credible(one, scene) ** 2 * (2 if one.service in path else 1)
         distance = abs(one.onset - anchor.onset) / _tolerance(scene)
         best[one.service, one.kind] = max(best[one.service, one.kind], weight / (1 + distance**2))
     return sum(best.values())
@@ -139,7 +159,7 @@ def _near(finding: Finding, onset: float, scene: Scene) -> float:
     gap = finding.onset - onset
     if finding.kind == "standing" or (gap < 0 and (finding.gradual or finding.kind == "memory")):
         return 0.9
-    if gap > 0 and finding.kind in ("alert", "crash", "restarts", "up", "gone"):
+    if gap > 0 and finding.kind in ("alert", *_DOWN):
         return 0.9
     floor = 0.5 if gap > 0 else 0.3
     return floor + (1 - floor) / (1 + (gap / _tolerance(scene) / 1.5) ** 2)
@@ -213,14 +233,33 @@ def _accuse(cases: dict[str, Case], scene: Scene) -> list[tuple[str, str]]:
     return revealed
 
 
+def _suspect_the_unseen(cases: dict[str, Case], calls: Calls, scene: Scene) -> None:
+    """When all the callers of an unmeasured service fail at once, and nothing else links them, it is the link."""
+    failing = {name: case for name, case in cases.items() if case.symptom > 0.25}
+    lowest = {
+        name
+        for name in failing
+        if not any(cases[n].trouble > 0.25 for n in calls.callees(name) if n in cases and n in scene.measured)
+    }
+    for name in {callee for caller in lowest for callee in calls.callees(caller)} - set(scene.measured):
+        callers = [caller for caller, hops in calls.above(name).items() if hops == 1]
+        if len(lowest.intersection(callers)) > 1 and set(callers) <= set(failing):
+            case = cases.setdefault(name, Case(name, onset=min(failing[caller].onset for caller in callers)))
+            case.accused = max(case.accused, max(failing[caller].symptom for caller in callers))
+            case.witnesses = [failing[caller].findings[0] for caller in callers]
+
+
 def _explain(case: Case, cases: dict[str, Case], calls: Calls, scene: Scene) -> None:
     """A service is a victim as far as something it depends on is in comparable trouble, and was no later."""
     if not (own := case.symptom or case.trouble):
         return
+    worst = 0.0
     for name, hops in calls.below(case.service).items():
         if not (other := cases.get(name)):
             continue
-        share = min(other.trouble / (0.7 * min(own, 0.8)), 1.0) ** 2
+        # A busy machine that answers as quickly as ever is hurting nobody.
+        harm = other.trouble * (1 if other.is_felt or name not in scene.measured else 0.4)
+        share = min(harm / (0.7 * min(own, 0.8)), 1.0) ** 2
         if other.onset > case.onset + _tolerance(scene):
             share *= 0.4
         if hops > 1 and not _reaches(case.service, name, cases, calls, scene):
@@ -232,8 +271,8 @@ def _explain(case: Case, cases: dict[str, Case], calls: Calls, scene: Scene) -> 
             share = 0.0
         if share > 0.5:
             other.affected.append(case.service)
-        if share > case.explained:
-            case.explained, case.victim_of = share, name
+        if (share, other.trouble) > (case.explained, worst):
+            case.explained, case.victim_of, worst = share, name, other.trouble
 
 
 def _reaches(caller: str, callee: str, cases: dict[str, Case], calls: Calls, scene: Scene) -> bool:
@@ -245,13 +284,13 @@ def _reaches(caller: str, callee: str, cases: dict[str, Case], calls: Calls, sce
 
 
 def _score(case: Case, cases: dict[str, Case], calls: Calls, scene: Scene) -> float:
-    felt = case.symptom > 0.1 or case.affected or not any(other.symptom > 0.3 for other in cases.values())
+    felt = case.is_felt or case.affected or not any(other.symptom > 0.3 for other in cases.values())
     local = case.local * (1 - 0.4 * case.explained) * (1 if felt else 0.6 if case.service in calls else 0.85)
     symptom = max(case.symptom, case.accused) * (1 - 0.8 * case.explained)
     if not calls.callees(case.service) and _ENTRY.search(case.service):
         # With no graph to say so, the front door is still where everyone else's trouble shows.
         symptom *= 0.6
-    score = max(local, symptom, case.hint) + 0.3 * min(local, symptom)
+    score = max(local, symptom, case.hint) + 0.45 * max(min(local, symptom) - 0.2, 0)
     score += 0.2 * min(case.accused, max(case.local, case.symptom, case.hint)) * (1 - case.explained)
     score *= 1 + 0.08 * min(len(case.affected), 3) + 0.7 * case.recency * (1 - case.explained)
 

@@ -13,6 +13,9 @@ FEWEST_POINTS = 8
 _FEWEST_AFTER = 3
 # A change that has passed counts only if it lasted this share of the series. Shorter ones are everyday bursts.
 LASTING = 0.08
+# A change counts in full once it has lasted this long, or for this share of a short series.
+_MATURE_SECONDS = 300
+_MATURE_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,11 @@ class Scale:
     """Ratios are raised to this, for signals such as memory where half as much again is a lot."""
 
 
-def find_rise(values: Array, scale: Scale) -> Shift | None:
+def find_rise(values: Array, step: float, scale: Scale) -> Shift | None:
     """The strongest rise in a series with no negative values: a step, a ramp, or a long pulse."""
-    if len(values) < FEWEST_POINTS or not np.ptp(values):
+    if len(values) < FEWEST_POINTS or values.max() <= values.min() * 1.2 ** (1 / scale.power):
         return None
-    shifts = (_weigh(values, *candidate, scale) for candidate in _candidates(values))
+    shifts = (_weigh(values, step, *candidate, scale) for candidate in _candidates(values))
     return max(filter(None, shifts), key=lambda shift: shift.strength, default=None)
 
 
@@ -69,11 +72,10 @@ def _candidates(values: Array) -> Iterator[tuple[int, int, bool]]:
 
     lengths = n - starts
     step = int(starts[np.argmax(-sums[starts] / np.sqrt(lengths * starts))])
-    after = np.arange(n)[None, :] - starts[:, None]
-    hinges = np.maximum(after + 1, 0).astype(float)
-    hinges -= hinges.mean(axis=1, keepdims=True)
     centred = clipped - clipped.mean()
-    ramp_fits = hinges @ centred / np.linalg.norm(hinges, axis=1)
+    # How well each ramp 0, 0, 1, 2, 3... fits, from running sums.
+    total, squares = lengths * (lengths + 1) / 2, lengths * (lengths + 1) * (2 * lengths + 1) / 6
+    ramp_fits = np.cumsum(np.cumsum(centred[::-1]))[::-1][starts] / np.sqrt(squares - total**2 / n)
     step_fit = centred[step:].sum() / math.sqrt(step * (n - step) / n)
     ramp = int(starts[np.argmax(ramp_fits)])
     if ramp_fits.max() > 1.02 * step_fit and n - ramp >= max(FEWEST_POINTS, LASTING * n):
@@ -81,14 +83,16 @@ def _candidates(values: Array) -> Iterator[tuple[int, int, bool]]:
     else:
         yield step, n, False
 
-    inside = np.maximum(after, 1)
-    pulses = np.where(after >= _FEWEST_AFTER, (sums[None, :n] - sums[starts, None]) / np.sqrt(inside * (n - inside)), 0)
-    row, end = divmod(int(np.argmax(pulses)), n)
-    if end - starts[row] >= _FEWEST_AFTER and n - end >= _FEWEST_AFTER:
-        yield int(starts[row]), end, False
+    stride = max(n // 80, 1)
+    starts, ends = starts[::stride, None], np.arange(n - _FEWEST_AFTER, 0, -stride)
+    inside = np.maximum(ends - starts, 1)
+    pulses = np.where(inside >= _FEWEST_AFTER, (sums[ends] - sums[starts]) / np.sqrt(inside * (n - inside)), 0)
+    row, column = divmod(int(np.argmax(pulses)), len(ends))
+    if pulses[row, column] > 0:
+        yield int(starts[row, 0]), int(ends[column]), False
 
 
-def _weigh(values: Array, start: int, end: int, gradual: bool, scale: Scale) -> Shift | None:
+def _weigh(values: Array, step: float, start: int, end: int, gradual: bool, scale: Scale) -> Shift | None:
     n = len(values)
     before, changed = level(values[:start]), Shift(start, end, 0, gradual).settled(values)
     after = level(changed)
@@ -108,12 +112,12 @@ def _weigh(values: Array, start: int, end: int, gradual: bool, scale: Scale) -> 
     noise = max((high - low) / 2.56, (worst - before) / 2, scale.steadiness * before, negligible / 2)
 
     raised = changed > before + min(2 * noise, (after - before) / 2)
-    share = (end - start) / n
-    if end == n and raised[-max(len(raised) // 4, 1) :].any():
-        persistence = min(0.6 + 4 * share, 1.0)
+    maturity = min(raised.mean() * (end - start) * max(step / _MATURE_SECONDS, 1 / n / _MATURE_SHARE), 1.0)
+    if end == n and raised[-max(len(raised) // 8, 1) :].any():
+        persistence = 0.3 + 0.7 * maturity
     else:
-        persistence = min(0.4 + 2 * share, 0.9) if raised.mean() * share >= LASTING else 0.0
-    persistence *= min(raised.mean() / 0.6, 1.0)
+        persistence = 0.8 * maturity**2 if raised.mean() * (end - start) >= LASTING * n else 0.0
+    persistence *= min(raised.mean() / 0.7, 1.0)
     surprise = math.log10(max((after - before) / noise / 2, 1)) / 2
     size = scale.power * math.log10(max((after + negligible) / (before + negligible), 1)) / 1.3
     strength = float(persistence * math.sqrt(_soft(surprise) * _soft(size)))

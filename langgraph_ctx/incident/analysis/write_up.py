@@ -82,6 +82,9 @@ def _suspect(case: Case, cases: list[Case], exhibits: _Exhibits) -> Suspect:
     if accusers := sorted(case.accusers, key=lambda one: -one.strength):
         handles += [exhibits.finding(one) for one in accusers[: 2 if leading else 1]]
         sentences.append(f"Errors of {_listed([one.service for one in accusers])} name it")
+    elif case.witnesses:
+        handles += [exhibits.finding(one) for one in case.witnesses[:3]]
+        sentences.append("Nothing measures its requests, and all its callers are in trouble")
     if victim:
         sentences.append(f"It is probably a victim of {case.victim_of}, which it depends on")
         handles.append(exhibits.cite("dependencies", case.service, f"{case.service} depends on {case.victim_of}."))

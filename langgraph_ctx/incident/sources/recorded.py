@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from langgraph_ctx.incident.evidence import Alert, Change, LogLine, Period, Series
 from langgraph_ctx.incident.sources.names import is_wanted
 from langgraph_ctx.window.problems import ContextError
@@ -31,9 +33,9 @@ class Recorded:
     def series(self, period: Period, service: str | None = None) -> Iterator[Series]:
         for one in self._series:
             if is_wanted(one.service, service):
-                points = [point for point in zip(one.times, one.values, strict=True) if period.holds(point[0])]
-                if points:
-                    yield replace(one, times=[time for time, _ in points], values=[value for _, value in points])
+                times = np.asarray(one.times, dtype=float)
+                if (inside := (period.start <= times) & (times <= period.end)).any():
+                    yield replace(one, times=times[inside].tolist(), values=np.asarray(one.values)[inside].tolist())
 
     def lines(self, period: Period, service: str | None = None) -> Iterator[LogLine]:
         return (line for line in self._lines if period.holds(line.time) and is_wanted(line.service, service))

@@ -90,8 +90,8 @@ def _moment(text: str) -> datetime:
     text = re.sub(r"(?:UTC|GMT)(?=[+-]\d)", "", text)
     with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
         # A part that the text lacks comes from the default, and so differs between the two.
-        one = parser.parse(text, datetime(2001, 1, 1), tzinfos=zones)
-        if one != parser.parse(text, datetime(2002, 2, 2), tzinfos=zones):
+        one = parser.parse(text, default=datetime(2001, 1, 1), tzinfos=zones)
+        if one != parser.parse(text, default=datetime(2002, 2, 2), tzinfos=zones):
             raise ValueError(text)
         if not re.match(r"\d{4}", text) and one != parser.parse(text, dayfirst=True, tzinfos=zones):
             raise ContextError(f"{text!r} may have the day or the month first. Write it as 2025-03-14T09:26:00Z.")

@@ -1,7 +1,8 @@
 """What happens in a generated incident: the system, the fault, and the changes around it."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from numpy.random import Generator
@@ -69,7 +70,7 @@ def scenario(kind: str, rng: Generator) -> Scenario:
         for _ in range(rng.integers(1, 5))
     ]
     if kind == "healthy":
-        return Scenario(calls, documented, None, changes, f"a customer says that {pick(rng, apps)} is slow")
+        return Scenario(calls, documented, None, _chained(changes), f"a customer says that {pick(rng, apps)} is slow")
 
     onset = NOW - rng.uniform(240, 1500)
     if kind in ("deployment", "config"):
@@ -85,7 +86,19 @@ def scenario(kind: str, rng: Generator) -> Scenario:
         changes.append(_change(rng, pick(rng, callers), onset - rng.uniform(10, 240), "deploy"))
     fault = Fault(service, pick(rng, modes), onset, rng.uniform(0.05, 1))
     complaint = "returns 503" if fault.mode in ("bug", "pool", "timeout", "down") else "is slow"
-    return Scenario(calls, documented, fault, changes, f"{pick(rng, [*callers, 'frontend'])} {complaint}")
+    return Scenario(calls, documented, fault, _chained(changes), f"{pick(rng, [*callers, 'frontend'])} {complaint}")
+
+
+def _chained(changes: list[Change]) -> list[Change]:
+    """Oldest first, each version one after the service's last."""
+    chained: list[Change] = []
+    for change in sorted(changes, key=lambda change: change.time):
+        for earlier in chained:
+            if (earlier.service, earlier.kind) == (change.service, change.kind):
+                version = re.sub(r"\d{2,}", lambda found: str(int(found[0]) + 1), earlier.version)
+                change = replace(change, version=version, previous=earlier.version)
+        chained.append(change)
+    return chained
 
 
 def _change(rng: Generator, service: str, time: float, kind: str) -> Change:
