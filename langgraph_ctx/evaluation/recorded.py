@@ -165,5 +165,6 @@ def _readable(what: str) -> Iterator[None]:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ContextError(
-            f"{what} has a damaged row ({cause(error).splitlines()[0]}). Restore the store from a backup, or choose another --thread."
+            f"{what} has a damaged row ({cause(error).splitlines()[0]}). "
+            "Restore the store from a backup, or choose another --thread."
         ) from None

@@ -134,6 +134,17 @@ def test_hostile_text_stays_text_everywhere(tmp_path):
         assert [page.locator(tag).count() for tag in ("script", "style", "a")] == [2, 1, 0]
 
 
+def test_a_recalled_memory_unfolds_to_what_the_model_saw(tmp_path):
+    app = App(tmp_path / "store")
+    app.engineer.memory.add("A database failover needs the approval of the storage team.", user="u")
+    app.say("Who approves a database failover?", user="u")
+    command("inspect", tmp_path / "store", "--html", tmp_path / "page.html")
+    with opened(tmp_path / "page.html", "#view=decisions") as page:
+        expect(page.locator("#view h3").first).to_contain_text("recalled")
+        page.locator("#view summary").first.click()
+        expect(page.locator("#view pre")).to_contain_text("the approval of the storage team")
+
+
 def test_a_thousand_calls_hold_each_message_once_and_draw_one_call_at_a_time(tmp_path):
     app = App(tmp_path / "store", steps(49), max_tokens=4_000)
     app.say("Go.")

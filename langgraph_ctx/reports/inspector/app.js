@@ -18,7 +18,7 @@ let listed = new Map();
 
 function showFigures() {
   const { totals, calls } = state.thread, { estimated, reported } = totals;
-  const both = (show) => (reported ? `estimated, ${show(reported)} reported` : "estimated");
+  const both = (show) => (reported ? `estimated · ${show(reported)} reported` : "estimated");
   const hits = (usage) => percent(usage.cache_read / (usage.input || 1));
   const largest = calls.find((call) => call.tokens === totals.largest_request);
   fill(
@@ -26,7 +26,7 @@ function showFigures() {
     figure(number(totals.calls), totals.calls === 1 ? "call" : "calls"),
     figure(number(largest.tokens), `tokens at most, of ${number(largest.max_tokens)}`),
     figure(number(totals.boundaries), totals.boundaries === 1 ? "boundary" : "boundaries"),
-    figure(hits(estimated), `cache hits, ${both(hits)}`),
+    figure(hits(estimated), `cache hits ${both(hits)}`),
     estimated.cost != null && figure(dollars(estimated.cost), both((usage) => dollars(usage.cost))),
     totals.over_budget > 0 && figure(h("span.bad", totals.over_budget), "over budget"),
     totals.errors > 0 && figure(h("span.bad", totals.errors), "failed"),
@@ -38,7 +38,7 @@ function occasion(call) {
   const sent = partsOf(call), part = sent.findLast((one) => one.handle) ?? sent.at(-1);
   if (!part) return "";
   const { role, name, tool_call_id: id } = data.messages[part.message];
-  if (role !== "tool") return `“${textOf(part.message).slice(0, 60)}”`;
+  if (role !== "tool") return `“${textOf(part.original ?? part.message).slice(0, 60)}”`;
   const asking = sent.findLast((one) => data.messages[one.message].tool_calls);
   return name ?? data.messages[asking?.message]?.tool_calls.find((made) => made.id === id)?.function.name ?? role;
 }

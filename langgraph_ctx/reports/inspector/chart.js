@@ -48,8 +48,9 @@ function drawChart() {
     ink("line");
     pen.fillRect(MARGIN.left, Math.round(y(tokens)), width - MARGIN.left - MARGIN.right, 1);
     ink("soft");
-    label(tokens >= 1000 ? `${tokens / 1000}k` : tokens, MARGIN.left - 8, y(tokens), "right");
+    if (tokens) label(tokens >= 1000 ? `${tokens / 1000}k` : tokens, MARGIN.left - 8, y(tokens), "right");
   }
+  ink("soft");
   const every = roundStep(calls.length, Math.min(calls.length, width / 90));
   for (let n = every; n <= calls.length; n += every) label(n, Math.min(x(n - 0.5), width - 16), height - 9, "center");
   label("cache", MARGIN.left - 8, floor + 9, "right");

@@ -123,10 +123,19 @@ function partRow(part, tag) {
   return element;
 }
 
+/** A document or a memory is not in the thread's archive. What the model saw of it is in the newest recall block. */
+function namedRow({ action, handle, tokens }, call) {
+  const block = action === "recalled" && partsOf(call).findLast((part) => part.kind === "retrieved");
+  if (!block) return h("p", handle || "", tokens > 0 && h("span.soft", ` ${counted(tokens, "token")}`));
+  const source = handle.slice(handle.indexOf(":") + 1);
+  const entries = textOf(block.message).split(/\n(?! )/).filter((entry) => entry.split("\n")[0].includes(source));
+  const body = () => (entries.length ? h("div.text", longText(entries.join("\n"))) : messageBody(block.message));
+  return row({ layer: "retrieved", role: handle.split(":")[0], text: source, tokens, body });
+}
+
 function eventRow(event, call) {
-  const known = event.key != null;
-  const sent = known ? partsOf(call).find((part) => part.original === event.key)?.message : null;
-  if (!known) return h("p", event.handle || "", event.tokens > 0 && h("span.soft", ` ${counted(event.tokens, "token")}`));
+  if (event.key == null) return namedRow(event, call);
+  const sent = partsOf(call).find((part) => part.original === event.key)?.message;
   return row({
     layer: event.action === "recalled" ? "retrieved" : "history",
     role: data.messages[event.key].role,
