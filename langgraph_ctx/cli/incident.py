@@ -101,7 +101,7 @@ def incident(
             _say("Demo: the telemetry is synthetic." if demo else f"Investigation {session.id}")
             session.run({**given, "service": service})
         elif approve or go_on or decline:
-            _answer(session, "approval" if approve else "tool_failed" if go_on else None)
+            _answer(session, approve, go_on)
         elif not session.question:
             session.run()
         flags = {"--config": config, "--storage": storage, "--model": model, "--base-url": base_url}
@@ -110,14 +110,14 @@ def incident(
         _present(session, as_json, html, None if demo else again)
 
 
-def _answer(session: "Session", yes_to: str | None) -> None:
+def _answer(session: "Session", approve: bool, go_on: bool) -> None:
     """A yes is for a question that was already asked, so that no command is approved unseen."""
     question = session.question
-    if question is None or yes_to not in (None, question["kind"]):
+    if question is None or (go_on if question["kind"] == "approval" else approve):
         outcome = (session.report or {}).get("outcome")
         state = f"Its outcome: {outcome['status']}." if outcome else "Use --resume alone to see where it stands."
         raise ContextError(f"The investigation {session.id} is not waiting for that answer. {state}")
-    session.answer(yes_to is not None)
+    session.answer(approve or go_on)
 
 
 def _present(session: "Session", as_json: bool, page: Path | None, again: str | None) -> None:

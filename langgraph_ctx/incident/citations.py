@@ -9,6 +9,7 @@ from langgraph_ctx.window.tags import defuse
 
 SUMMARY_WORDS = 199
 SHORTEST_QUOTE = 8  # characters: nearly any text contains a shorter one
+_BACKGROUND = ("search_runbooks", "search_past_incidents")  # they can support a suspicion, and are no evidence of today
 _BRACKETED = re.compile(r"\[(E\d+(?:\s*,\s*E\d+)*)\]")
 _QUOTED = re.compile(r'["“]([^"“”]*)["”]')
 
@@ -72,7 +73,7 @@ def checked(conclusion: Json, evidence: Evidence, query: str) -> tuple[Json, lis
 
 
 def _is_about(service: str, item: Json) -> bool:
-    if not service.strip():
+    if not service.strip() or item["source"] in _BACKGROUND:
         return False
     named = re.search(rf"(?<![\w-]){re.escape(service)}(?![\w-])", item["text"])
     return item["service"] == service or bool(named)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
@@ -15,7 +15,6 @@ from langgraph_ctx.incident.state import IncidentState, Json
 from langgraph_ctx.incident.tool_node import failing_tools
 from langgraph_ctx.window.problems import ContextError, cause
 
-ENDING = SystemMessage("The report's schema is that of the conclude tool: end by calling it. Cite handles such as E3.")
 REMINDER = "Call conclude now with what you have."
 
 
@@ -27,13 +26,13 @@ class Investigator:
     def node(self) -> Runnable[Any, Any]:
         def investigate(state: IncidentState, config: RunnableConfig) -> Json:
             try:
-                return _replied(state, self._model.invoke([ENDING, *state["messages"]], config))
+                return _replied(state, self._model.invoke(state["messages"], config))
             except Exception as error:
                 return _model_failed(error)
 
         async def ainvestigate(state: IncidentState, config: RunnableConfig) -> Json:
             try:
-                return _replied(state, await self._model.ainvoke([ENDING, *state["messages"]], config))
+                return _replied(state, await self._model.ainvoke(state["messages"], config))
             except Exception as error:
                 return _model_failed(error)
 

@@ -31,7 +31,9 @@ def markdown(report: Report) -> str:
                 for m in report["metrics"]
             ],
         ),
-        "Runbook": [_text(book["source"]), _block(book["text"])] if (book := report["runbook"]) else ["None matches."],
+        "Runbook": [_text(f"Closest match: {book['source']}"), _block(book["text"])]
+        if (book := report["runbook"])
+        else ["None matches."],
         "Past incidents": _bullets([past["text"] for past in report["past_incidents"]]),
     }
     lead = [f"# Incident: {_text(report['query'])}", _text(f"Id {report['id']}. {about}" if report["id"] else about)]

@@ -14,6 +14,7 @@ from langgraph_ctx.cli import main
 from langgraph_ctx.incident.config import Config
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.incident.shop import RECORD, SYMPTOM, Shop, concluding
+from tests.providers.strict_server import StrictServer
 
 COMMAND = [sys.executable, "-c", "from langgraph_ctx.cli import main; main()", "incident"]
 
@@ -76,6 +77,27 @@ def test_an_alert_a_named_storage_and_a_no(run, shop):
     with FileLock(shop.folder / "kept" / "investigations" / f"{report['id']}.lock"):
         assert "Another process" in run("--resume", report["id"], "--storage", "kept", "--approve")[2]
     assert "Outcome: declined" in run("--resume", report["id"], "--storage", "kept", "--decline")[1] and shop.ran == []
+
+
+def test_a_model_is_reached_at_its_base_url_with_no_key(run, shop, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with StrictServer() as server:
+        server.script = [1, "Hmm.", "Hmm."]
+        code, out, err = run(SYMPTOM, "--model", "openai:scripted", "--base-url", f"{server.url}/v1")
+        server.shutdown()
+    assert (code, len(server.seen), server.refusals) == (0, 3, []) and "Suspect 1: payments" in server.seen[0].text
+    assert "reached no conclusion" in out and "The model calls look" in err
+
+
+def test_broken_characters_in_the_symptom_and_the_logs_are_survived(run, shop):
+    with (shop.folder / "logs" / "payments.jsonl").open("w") as file:
+        for at in range(shop.onset, shop.now, 5):
+            print(json.dumps({"time": at, "level": "error", "msg": "bad \ud800 \x00 \x1b[2J token"}), file=file)
+    shop.change(shop.now - 3000, service="frontend", summary="half \ud800")
+    code, out, err = run("checkout \udcff fails", "--html", "page.html")
+    assert (
+        code == 0 and "token" in out and "\x1b" not in out + err and "half" in (shop.folder / "page.html").read_text()
+    )
 
 
 def test_a_command_that_fails_is_exit_1(run, shop):

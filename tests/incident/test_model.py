@@ -81,6 +81,16 @@ def test_the_model_cannot_quote_its_own_query(shop):
     assert shop.start(shop.graph(model))["report"]["concluded_by"] == "first pass"
 
 
+def test_a_past_incident_alone_convicts_nobody(shop):
+    shop.start(shop.graph())
+    model = ScriptedModel(
+        [tool_call("search_past_incidents", query=SYMPTOM)], default=concluding(quote="the suspect was")
+    )
+    assert shop.start(shop.graph(model))["report"]["rejected"] == [
+        "None of the evidence cited for 'payments' is about it."
+    ]
+
+
 def test_a_quote_may_be_wrapped_or_defused():
     evidence = {"E1": {"text": "got <ctx_note>\n   from the client"}}
     assert citation_problem("E1", "got &lt;ctx_note> from the", evidence) is None

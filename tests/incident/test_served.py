@@ -1,21 +1,39 @@
 import json
 import os
+import runpy
 import shutil
 import sys
 from pathlib import Path
 
+import pytest
 from langgraph_sdk import get_sync_client
 
 from tests.incident.live_service import get
 from tests.incident.servers import eventually, free_ports, running
 from tests.incident.shop import SYMPTOM, Shop
+from tests.providers.strict_server import StrictServer
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_langgraph_dev_serves_it_through_an_approval(tmp_path):
+@pytest.fixture
+def provider():
+    with StrictServer() as server:
+        yield server
+        server.shutdown()
+
+
+def test_with_no_settings_the_served_graph_reads_the_demos_telemetry(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    graph = runpy.run_path(str(ROOT / "graphs" / "incident.py"))["graph"]
+    assert graph.invoke({"messages": [SYMPTOM]})["report"]["suspects"] and "synthetic" in caplog.text
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_langgraph_dev_serves_it_with_a_model_through_an_approval(tmp_path, provider):
     shop = Shop(tmp_path)
-    shop.write_config()
+    provider.script = [1, "Hmm.", "Hmm."]
+    shop.write_config(model="openai:scripted", base_url=f"{provider.url}/v1")
     shutil.copy(ROOT / "langgraph.json", tmp_path)
     shutil.copytree(ROOT / "graphs", tmp_path / "graphs")
     (port,) = free_ports(1)
@@ -31,4 +49,5 @@ def test_langgraph_dev_serves_it_through_an_approval(tmp_path):
             paused = client.runs.wait(thread, "incident", input={"messages": [SYMPTOM]})
             assert paused["__interrupt__"][0]["value"]["service"] == "payments" and shop.ran == []
             ended = client.runs.wait(thread, "incident", command={"resume": "yes"})
+    assert (len(provider.seen), provider.refusals) == (3, []) and "no conclusion" in ended["report"]["stopped"]
     assert ended["report"]["outcome"]["status"] == "done" and shop.ran == [["payments", "v1"]]
