@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from langgraph_ctx.evaluation.results import Report, Tally
 
-Kind = Literal["worse", "maybe worse", "better", "maybe better", "edited", "new", "gone", "unknown"]
+Kind = Literal["worse", "maybe worse", "better", "maybe better", "edited", "new", "gone", "not compared"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _kind(old: Tally | None, new: Tally | None) -> Kind | None:
     if old.rate == new.rate:
         return None
     if old.rate is None or new.rate is None or old.interval is None:
-        return "unknown"
+        return "not compared"
     if old.results[0].fingerprint != new.results[0].fingerprint:
         return "edited"
     low, high = old.interval  # a rate within it could be chance

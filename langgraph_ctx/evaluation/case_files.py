@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from langgraph_ctx.evaluation import json_file
+from langgraph_ctx.evaluation.case_keys import EXPECTATIONS
 from langgraph_ctx.evaluation.json_file import MAX_DEPTH, Located
 from langgraph_ctx.window.messages import printable
 from langgraph_ctx.window.problems import ContextError, ContextWarning
@@ -165,6 +166,8 @@ class _YamlValues:
                     if not isinstance(part, dict):
                         raise self.error_at(key)("'<<' takes a mapping or a list of them.")
                     merged = {**part, **merged}
+            elif key.value in EXPECTATIONS and child.value == "":
+                raise self.error_at(key)(f"{key.value} has no value. Give it one, or remove it.")
             elif key.value in own:
                 raise self.error_at(key)(_repeated(key.value))
             else:

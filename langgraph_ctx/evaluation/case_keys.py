@@ -66,8 +66,8 @@ def _budget(value: Any) -> int | bool:
 
 
 def _amount(value: Any, most: float, form: str) -> float:
-    # Only after a lone zero is a comma surely a decimal mark.
-    written = re.sub(r"^0,(?=\d)", "0.", str(value).removeprefix("$"))
+    # Before three digits, as in 1,500, a comma could be either kind of mark.
+    written = re.sub(r"(?<=^0),|,(?!\d{3}\b)", ".", str(value).removeprefix("$"))
     try:
         number = float(written.removesuffix("%")) / (100 if written.endswith("%") else 1)
     except ValueError:

@@ -69,7 +69,7 @@ def expectations(judge: Any = None, prices: Price | None = None, compare: bool =
     def expectations(run: Any, example: Any) -> Feedback:
         reference = example.outputs or {}
         whole = Subject(_seen(run, example), example.inputs or {}, reference, judge, rates)
-        results = []
+        results: list[Feedback] = []
         for at, expected in enumerate(reference.get(PER_TURN, ())):
             turn = replace(whole, seen=replace(whole.seen, turns=whole.seen.turns[at : at + 1]), expected=expected)
             results += _checked(turn, f"turn {at + 1}: ")

@@ -94,14 +94,17 @@ def _values(values: list[str], key: str) -> str:
 
 def show(out: Console, report: Report) -> None:
     repeated, cases = report.run["repeats"] > 1, report.cases
-    table = _table("Case", "Result", *(("Passes", "95% interval") if repeated else ()), "Why")
+    table = _table("Case", "Result", *(("Passes", "95% interval") if repeated else ()))
     for name, tally in cases.items():
         if tally.status != "passed" or len(cases) <= ALL_ROWS:
             figures = (str(tally), span(tally.interval)) if repeated else ()
-            why = "\n".join(inert(problem[:400]) for problem in tally.problems[:5])
-            table.add_row(inert(name), Text(tally.status, _STYLES[tally.status]), *figures, why)
+            table.add_row(inert(name), Text(tally.status, _STYLES[tally.status]), *figures)
     if table.row_count:
         out.print(table, "")
+    for name, tally in cases.items():
+        if tally.status != "passed":
+            out.print(Text(inert(name), _STYLES[tally.status]), soft_wrap=True)
+            out.print("".join(f"  {inert(problem[:400])}\n" for problem in tally.problems[:8]), soft_wrap=True)
     for line in summary_lines(report):
         out.print(inert(line), soft_wrap=True)
     if report.baseline:
@@ -119,6 +122,5 @@ def show(out: Console, report: Report) -> None:
 def _table(*columns: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in columns:
-        wide = name in ("Case", "Why")
-        table.add_column(name, overflow="fold", no_wrap=not wide, max_width=50 if name == "Case" else None)
+        table.add_column(name, overflow="fold", no_wrap=name != "Case")
     return table

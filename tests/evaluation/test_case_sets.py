@@ -1,6 +1,9 @@
-"""The shipped sets, with scripted models. This shows that each case can pass and can fail, not how a real model does."""
+"""The shipped sets, with scripted models. Each case can pass and can fail; how a real model does is not shown."""
 
+import json
 import runpy
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -56,7 +59,32 @@ def test_a_model_that_follows_the_prompt_passes_and_an_idle_one_fails_every_case
     assert idle.failed == len(idle.cases)
 
 
+class ScriptedOpenAI(BaseHTTPRequestHandler):
+    def do_POST(self):
+        last = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][-1]
+        call = {"id": "1", "type": "function", "function": {"name": "get_policy", "arguments": "{}"}}
+        reply = {"content": last["content"]} if last["role"] == "tool" else {"content": None, "tool_calls": [call]}
+        usage = {"prompt_tokens": 900, "completion_tokens": 9, "prompt_tokens_details": {"cached_tokens": 450}}
+        choice = {"index": 0, "message": {"role": "assistant", **reply}, "finish_reason": "stop"}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"choices": [choice], "usage": usage}).encode())
+
+    def log_message(self, *args):
+        pass
+
+
 def test_the_model_comes_from_the_environment(monkeypatch):
     monkeypatch.delenv("EVAL_MODEL", raising=False)
     with pytest.raises(ContextError, match="Set EVAL_MODEL"):
         evaluate(EVALS / "cases" / "support-agent.yaml", AGENTS["support"])
+    case = {"query": "Returns?", "expected_tool": "get_policy", "min_cache_hit_rate": 0.5, "within_budget": True}
+    with ThreadingHTTPServer(("127.0.0.1", 0), ScriptedOpenAI) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("EVAL_MODEL", "openai:local")
+        monkeypatch.setenv("EVAL_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        report = evaluate([case], AGENTS["support"], repeats=2)
+        server.shutdown()
+    report.check()
+    assert (report.results[0].usage["input"], report.results[0].settings["model_name"]) == (1_800, "local")

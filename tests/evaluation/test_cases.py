@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from langgraph_ctx import ContextError, ContextWarning
 from langgraph_ctx.evaluation import Case, load_cases
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS
+from langgraph_ctx.evaluation.cases import CONVERSATION, SETUP
 
 ROWS = [
     {"id": "a", "query": "Où est A-1, s'il vous plaît?", "expected_tool": "look", "expected_args": {"what": "A-1"}},
@@ -111,6 +112,8 @@ def test_langsmith_rows(load, name, content):
         ("c.yaml", "query: a\nexpected_response_matches: '('", "regular expression"),
         ("c.yaml", "query: a\nmin_cache_hit_rate: 80", "from 0 to 1"),
         ("c.yaml", "history: [{role: nobody}]", "message 1"),
+        ("c.yaml", "query: a\nmust_not_call:\nexpected_tool: x", "line 2.*no value"),
+        ("c.csv", "query;max_cost\na;1,500", "US dollars"),
         ("c.yaml", "turns: [{resume: yes}]", "in turn 1"),
         ("c.yaml", "expected_tool: x", "asks nothing"),
         ("c.yaml", "- {id: 1, query: a}\n- {id: 1, query: b}", "line 2.*used twice"),
@@ -140,12 +143,13 @@ def test_aliases_cannot_expand_without_limit(load, monkeypatch):
 
 
 def test_defaults_merge_keys_and_folders(load, tmp_path):
-    text = "defaults: {state: {a: 1}, within_budget: true}\ncases:\n- &x {query: q, state: {b: 12:30}}\n- {<<: *x, query: r}"
+    text = "defaults: {state: {a: 1}, within_budget: true}\n"
+    text += "cases:\n- &x {query: q, state: {b: 12:30}}\n- {<<: *x, query: r}"
     first, second = load("c.yaml", text)
     assert first.inputs == {"query": "q", "state": {"a": 1, "b": "12:30"}}
     assert second == Case(second.id, {**first.inputs, "query": "r"}, {"within_budget": True})
-    load("d.csv", "query;max_cost;min_cache_hit_rate\nz;0,05;80%")
-    assert load_cases(tmp_path)[2].reference_outputs == {"max_cost": 0.05, "min_cache_hit_rate": 0.8}
+    load("d.csv", "query;max_cost;min_cache_hit_rate\nz;1,05;80%")
+    assert load_cases(tmp_path)[2].reference_outputs == {"max_cost": 1.05, "min_cache_hit_rate": 0.8}
 
 
 def test_a_case_keeps_its_name_when_it_moves_or_is_loaded_again():
@@ -154,7 +158,7 @@ def test_a_case_keeps_its_name_when_it_moves_or_is_loaded_again():
     assert len({case.id for case in load_cases(rows * 2)}) == 4
 
 
-KEYS = st.sampled_from([*EXPECTATIONS, *"query turns history state inputs outputs id resume cases defaults".split()])
+KEYS = st.sampled_from([*EXPECTATIONS, *CONVERSATION, *SETUP, "inputs", "outputs", "id", "resume", "cases", "defaults"])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS | st.just("turn_expectations"), inner, max_size=4),

@@ -156,6 +156,16 @@ def test_context_checks_see_what_the_pipeline_sent(way, tmp_path):
     assert ev.evaluate([{**case, "within_budget": 3_000}], unmanaged).failed == 1
 
 
+def test_a_summarizers_calls_cost_money_but_are_not_the_agents_requests(tmp_path):
+    usage = {"input_tokens": 9_000, "output_tokens": 5, "total_tokens": 9_005}
+    summarizer = ScriptedModel(default=AIMessage("A summary.", usage_metadata=usage))
+    engineer = ContextEngineer(2_000, storage=tmp_path, summarizer=summarizer)
+    graph = build("middleware", engineer, ScriptedModel(default="Noted."), [look])
+    report = ev.evaluate([{"turns": [filler(n, 20) for n in range(8)], "within_budget": True}], graph)
+    report.check()
+    assert summarizer.calls and report.results[0].usage["calls"] == 8 + summarizer.calls
+
+
 def test_reported_usage_and_known_prices_win_over_estimates():
     class Named(ScriptedModel):
         model: str = "gpt-4o"

@@ -57,7 +57,10 @@ for target in ("app:target", "app:graph"):
     ]
 json.dump(found, open("found.json", "w"))
 """
-EVAL = "from langgraph_ctx.cli import main; main('eval cases.json --target app:target --evaluator app:evaluators {}'.split())"
+EVAL = """
+from langgraph_ctx.cli import main
+main("eval cases.json --target app:target --evaluator app:evaluators {}".split())
+"""
 
 
 class Smith(BaseHTTPRequestHandler):

@@ -72,7 +72,8 @@ def test_the_baseline_names_each_change():
     now = [*cases(*"abcdeh"), {**cases("f")[0], "expected_response": "other"}]
     target = Scripted(a="10000", b="1", c="11110", d="!", e="1", f="1", h="1")
     compared = evaluate(now, target, repeats=5, baseline="base.jsonl").baseline
-    kinds = {"a": "worse", "b": "better", "c": "maybe worse", "d": "unknown", "f": "edited", "g": "gone", "h": "new"}
+    kinds = {"a": "worse", "b": "better", "c": "maybe worse", "d": "not compared"}
+    kinds |= {"f": "edited", "g": "gone", "h": "new"}
     assert {change.case: change.kind for change in compared.changes} == kinds and compared.unchanged == 1
     with pytest.raises(ContextError, match="none of these cases"):
         evaluate(cases("z"), target, baseline="base.jsonl")
