@@ -143,7 +143,7 @@ class Chroma:
         )
 
     def get(self, scope: str, texts: Sequence[str]) -> "dict[str, Vector]":
-        found = {}
+        found: dict[str, Vector] = {}
         for at in range(0, len(texts), BATCH):
             ids = {vector_id(scope, text): text for text in texts[at : at + BATCH]}
             rows = self._use("get", ids=list(ids), include=["embeddings"])

@@ -1,6 +1,6 @@
 """Folders of Markdown and text, cut into passages by heading. The files themselves are the source of truth."""
 
-import codecs
+import json
 import os
 import re
 import threading
@@ -31,17 +31,14 @@ class Section:
 
 
 def decode(data: bytes) -> str:
-    for mark, encoding in ((codecs.BOM_UTF32_LE, "utf-32"), (b"\xff\xfe", "utf-16"), (b"\xfe\xff", "utf-16")):
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    if b"\0" in data:
-        raise ValueError("it is not text in UTF-8, or in UTF-16 with a byte order mark")
+    """UTF-8, 16 or 32. Anything else is refused rather than guessed at."""
     try:
-        return data.decode("utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
-        mostly = data.decode("utf-8-sig", "replace")
-        # One bad byte in UTF-8 should not garble the rest. With no good sequence at all, it is a Windows file.
-        return data.decode("cp1252", "replace") if mostly.replace("\ufffd", "").isascii() else mostly
+        text = "\0"
+    if "\0" in text:
+        raise ValueError("it is not Unicode text; save it as UTF-8")
+    return text
 
 
 def sections(name: str, text: str) -> list[Section]:

@@ -201,7 +201,7 @@ class LongTermMemory:
     def forget(self, memory: Memory | str, *, user: object = None, thread: object = None) -> bool:
         """Deletes one memory, given as itself, its id or its key, and says whether it was there."""
         if isinstance(memory, Memory):
-            memory, user, thread = memory.id, memory.user, next(iter(memory.threads), None)
+            return self.forget(memory.id, user=memory.user, thread=next(iter(memory.threads), None))
         name = _short(str(memory)).casefold()
         found = self._memories.forget(_owner(user, thread), lambda m: name in (m.id, m.key and m.key.casefold()))
         return bool(found)

@@ -21,6 +21,8 @@ from langgraph_ctx.window.problems import ContextError, Once, cause
 if TYPE_CHECKING:
     from langgraph_ctx.memory.embeddings import Embedder, Vector
 
+SAVED = (ROOT, "saved-vectors")  # the scopes that Chroma has, so that forgetting any other does not load it
+KINDS = ("embedded", "server")
 STALE = (ROOT, "stale-vectors")  # deletions that wait for a process that can reach Chroma
 MAX_SCOPES, MAX_CACHED = 64, 20_000  # vectors, beside those of the scope in use
 WORK = 40_000  # characters that one search embeds; the rest go by words until a later one
@@ -42,6 +44,7 @@ class Vectors:
         self, retrieval: Retrieval, store: Callable[[], BaseStore | None], redact: Redact | None, once: Once
     ) -> None:
         self._settings, self._store, self._once = retrieval, store, once
+        self._kind = KINDS[bool(retrieval.chroma)]
         self._clean: Redact = lambda text: printable(redact(text) if redact else text)
         self._held: Recent[str, Held] = Recent(MAX_SCOPES)
         self._queries: Recent[str, Vector] = Recent(8)
@@ -81,7 +84,8 @@ class Vectors:
         held = self._held.get(scope, self._make_room)
         saving = save_from is not None and len(texts) >= save_from
         with held.lock:
-            if len(held.vectors) > 2 * len(texts) + 2_000:  # a scope whose texts keep changing
+            # Memories and documents are deleted by name. The texts of any other scope just stop coming.
+            if save_from != 1 and len(held.vectors) > 2 * len(texts) + 2_000:
                 held.vectors = {text: held.vectors[text] for text in texts if text in held.vectors}
                 held.unsaved, held.absent = held.unsaved & held.vectors.keys(), set()
             missing = [text for text in dict.fromkeys(reversed(texts)) if text not in held.vectors]  # newest first
@@ -105,6 +109,8 @@ class Vectors:
             if saving and len(held.unsaved) >= batch:
                 with self._reaching(embedder) as chroma:
                     if chroma:
+                        if (store := self._store()) is not None:
+                            run(store, [put((*SAVED, self._kind), label(scope), None)])
                         chroma.put(label(scope), {text: held.vectors[text] for text in held.unsaved})
                         held.unsaved.clear()
             return held.vectors
@@ -120,7 +126,7 @@ class Vectors:
 
     # Deleting
 
-    def drop(self, scope: str, texts: Sequence[str] | None = None, *, saved: bool = True) -> None:
+    def drop(self, scope: str, texts: Sequence[str] | None = None) -> None:
         """Deletes these vectors, or the scope's. If Chroma is out of reach, the store keeps the order for later."""
         self._queries = Recent(8)
         if texts is None:
@@ -130,19 +136,21 @@ class Vectors:
                 for text in texts:
                     held.vectors.pop(text, None)
                 held.unsaved.difference_update(texts)
-        place, store = self._place(), self._store()
-        if not saved or store is None or place is None or (isinstance(place, Path) and not (place / FOLDER).exists()):
+        if (store := self._store()) is None:
             return
-        ids = None if texts is None else [vector_id(label(scope), text) for text in texts]
-        key = label(scope) if ids is None else secrets.token_hex(8)
-        run(store, [put(STALE, key, {"scope": label(scope), "ids": ids})])
-        self._swept.end()
-        self.sweep()
+        name = label(scope)
+        ids = None if texts is None else [vector_id(name, text) for text in texts]
+        for kind in KINDS:
+            if store.get((*SAVED, kind), name, refresh_ttl=False):
+                run(store, [put((*STALE, kind), secrets.token_hex(8), {"scope": name, "ids": ids})])
+                if ids is None:
+                    delete(store, [((*SAVED, kind), name)])
+                self.sweep()
 
     def sweep(self) -> None:
         """Carries out the deletions that any process has left in the store."""
         store = self._store()
-        if store is not None and self._place() is not None and store.search(STALE, limit=1, refresh_ttl=False):
+        if store is not None and store.search((*STALE, self._kind), limit=1, refresh_ttl=False):
             self._swept.end()
             with self._reaching(None):
                 pass
@@ -229,7 +237,7 @@ class Vectors:
                 if found and embedder:
                     found.choose(embedder.probe)
                 if found and not self._swept.active and (store := self._store()) is not None:
-                    for row in scan(store, STALE):
+                    for row in scan(store, (*STALE, self._kind)):
                         found.delete(value_of(row)["scope"], value_of(row)["ids"])
                         delete(store, [(row.namespace, row.key)])
                     self._swept.begin()

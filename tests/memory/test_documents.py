@@ -54,7 +54,7 @@ def test_a_heading_with_nothing_under_it_is_not_lost():
     assert [s.text for s in found] == ["Never deploy on Friday", "Two of them."]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_read_alike(encoding, newline):
     assert sections("a.md", decode(RUNBOOK.replace("\n", newline).encode(encoding))) == sections("a.md", RUNBOOK)
@@ -116,7 +116,7 @@ def test_no_word_is_lost_whatever_the_markup(pieces):
 def test_any_bytes_are_read_or_refused(data):
     try:
         text = decode(data)
-    except ValueError:
-        assert b"\0" in data
+    except ValueError as error:
+        assert "save it as UTF-8" in str(error)
     else:
         assert all(section.searched.encode() for section in sections("a.md", text))

@@ -140,6 +140,13 @@ def test_while_the_server_is_down_nothing_is_lost_and_deletions_wait(chroma, tmp
     assert vector_counts(chroma) == [1] and not (tmp_path / "app" / "chroma").exists()
 
 
+def test_forgetting_without_the_servers_url_leaves_the_deletion_to_the_app(chroma, tmp_path):
+    engineer_on(tmp_path / "app", Hashed(), chroma=chroma.url).memory.add(CAR, user="ann")
+    engineer_on(tmp_path / "app").forget(user="ann")
+    engineer_on(tmp_path / "app", Hashed(), chroma=chroma.url).memory.add("Sees a doctor", user="bob")
+    assert vector_counts(chroma) == [1] and not (tmp_path / "app" / "chroma").exists()
+
+
 def test_a_server_that_never_answers_does_not_hang_the_agent(monkeypatch):
     monkeypatch.setattr(chroma_module, "WAIT", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
