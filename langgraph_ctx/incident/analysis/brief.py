@@ -75,7 +75,7 @@ def first_pass(
         blur=max(2 * float(np.median([track.step for track in tracks] or [0])), 2.0 * counts.tick),
         asks_about_restarts=bool(_RESTARTS.search(query)),
     )
-    missing += _blind_spots(scene, tracks, counts)
+    missing += _blind_spots(scene, tracks, counts, end)
     brief = Brief(query, period, subject, changes=tuple(changes), missing=_few(missing), services=tuple(services.all()))
     return write_up(brief, scene, readings, *rank(scene))
 
@@ -155,7 +155,10 @@ def _down_all_along(tracks: list[Track]) -> Iterator[Finding]:
             )
 
 
-def _blind_spots(scene: Scene, tracks: list[Track], counts: LogCounts) -> Iterator[Missing]:
+def _blind_spots(scene: Scene, tracks: list[Track], counts: LogCounts, end: float) -> Iterator[Missing]:
+    last = max((track.times[-1] for track in tracks), default=end)
+    if end - last > max(2 * scene.blur, 300):
+        yield Missing("metrics", f"The metrics end at {stamp(last)}, before the period does.")
     if failing := sorted({finding.service for finding in scene.findings if finding.kind == "standing"}):
         yield Missing("baseline", f"{_some(failing)} failed from the start of the period. Look further back.")
     seen = {track.service for track in tracks} | set(counts.services)

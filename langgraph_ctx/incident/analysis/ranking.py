@@ -111,8 +111,9 @@ def _onset(scene: Scene) -> float | None:
             one.onset for one in anchors if (not one.gradual and _near(one, best.onset, scene) > 0.8) or one is best
         )
     # With nothing measured to go by, what the user or an alert reports needs something to point at.
-    reported = [one for one in scene.findings if one.kind == "standing" and alerts]
-    reported += [one for one in alerts if _change_before(one.service, one.onset, scene)[1] > 0.3]
+    standing = [one for one in scene.findings if one.kind == "standing"]
+    reported = standing.copy() if alerts else []
+    reported += [one for one in (*alerts, *standing) if _change_before(one.service, one.onset, scene)[1] > 0.3]
     reported += [one for one in scene.findings if one.kind in ("started", "restarts") and scene.asks_about_restarts]
     return reported[0].onset if reported else None
 
@@ -130,7 +131,11 @@ def _alarm(finding: Finding, signs: list[Finding], alerting: bool, scene: Scene)
             backing[key] = max(backing[key], weight * min(_credible(other, scene), own))
     first, second, *_ = *sorted(backing.values(), reverse=True), 0.0, 0.0
     changed = _change_before(finding.service, finding.onset, scene)[1]
-    return own + 0.5 * first + 0.3 * second + 0.15 * changed + 0.2 * alerting
+    complained_of = finding.role is Role.SYMPTOM and scene.subject in {
+        finding.service,
+        *scene.calls.above(finding.service),
+    }
+    return own + 0.5 * first + 0.3 * second + 0.15 * changed + max(0.2 * alerting, 0.06 * complained_of)
 
 
 def _credible(finding: Finding, scene: Scene) -> float:

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from langgraph_ctx.incident.evidence import Change, Missing, Period
+from langgraph_ctx.incident.sources.names import key_of
 from langgraph_ctx.incident.sources.protocols import SourceError
 from langgraph_ctx.incident.sources.recorded import changes_in
 from langgraph_ctx.incident.sources.text_file import read_text
@@ -41,7 +42,8 @@ class ChangeFile:
     def changes(self, period: Period, service: str | None = None) -> list[Change | Missing]:
         text = read_text(self._path, _MOST_BYTES)
         found, problems = [], []
-        for line, row in _json_rows(text) if re.match(r"\s*[{\[]", text) else self._csv_rows(text):
+        is_json = re.search(r'(?m)^[ \t\[]*\{\s*"|\A\s*[{\[]', text[:2_000])
+        for line, row in _json_rows(text) if is_json else self._csv_rows(text):
             try:
                 found.append(self._change(row))
             except ContextError as error:
@@ -52,14 +54,17 @@ class ChangeFile:
 
     def _change(self, row: object) -> Change:
         if not isinstance(row, Mapping):
-            raise ContextError(row if isinstance(row, ContextError) else "this is not a JSON object.")
+            raise ContextError(
+                row if isinstance(row, ContextError) else "this is not a JSON object. Check its quotes and commas."
+            )
         cells = {_plain(key): str(value).strip() for key, value in row.items() if value is not None}
         fields = {name: next(filter(None, map(cells.get, keys)), "") for name, keys in _COLUMNS.items()}
         if not (when := fields.pop("time")):
             raise ContextError('the row has no time. Give it a "time".')
         if cells.get("date") and re.match(r"\d\d?:", when):
             when = f"{cells['date']} {when}"
-        fields["kind"] = fields["kind"].lower() or "deploy"
+        kind = fields["kind"].lower() or "deploy"
+        fields["kind"] = "config" if re.search("conf|flag|setting", kind) else "deploy" if "deploy" in kind else kind
         return Change(time=parse_time(when, self._timezone), **{key: value[:500] for key, value in fields.items()})
 
     def _csv_rows(self, text: str) -> Rows:
@@ -109,7 +114,7 @@ def _with_previous(changes: list[Change]) -> Iterator[Change]:
     running: dict[tuple[str, bool], str] = {}
     for change in sorted(changes, key=lambda change: change.time):
         # A service's configuration has versions of its own.
-        key = change.service, "conf" in change.kind or "flag" in change.kind
+        key = key_of(change.service), change.kind == "config"
         before = running.get(key, "")
         if change.version and change.version != before:
             running[key] = change.version

@@ -35,7 +35,7 @@ class LogFiles:
     A time that names no zone is in `timezone`. One read stops after `timeout` seconds.
     """
 
-    def __init__(self, paths: Paths | Mapping[str, Paths], *, timezone: str = "UTC", timeout: float = 300.0) -> None:
+    def __init__(self, paths: Paths | Mapping[str, Paths], *, timezone: str = "UTC", timeout: float = 600.0) -> None:
         self._zone, self._timeout = zone_of(timezone), timeout
         self._paths: list[tuple[str, Path]] = []
         for service, given in paths.items() if isinstance(paths, Mapping) else [("", paths)]:

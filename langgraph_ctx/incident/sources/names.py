@@ -1,6 +1,7 @@
 """The names of services, as different sources spell them, and what a metric's name says about it."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -54,7 +55,7 @@ def service_in(labels: Mapping[str, str], wanted: Sequence[str] = SERVICE_LABELS
 @lru_cache(maxsize=4_096)
 def key_of(service: str) -> str:
     """The same for cart, Cart, cart-service and cartservice."""
-    plain = re.sub(r"[\W_]+", "", service.casefold())
+    plain = re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", service).casefold())
     return re.sub(r"(?<=..)(?:service|svc)$", "", plain) or service
 
 
@@ -68,6 +69,9 @@ def kind_of(metric: str, service: str = "") -> str:
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower().strip()
     if words.endswith(" count") and re.search(_KINDS["latency"], words):
         return "traffic"
+    # cAdvisor's name for page faults, which fail nothing.
+    if "memory failures" in words:
+        return "other"
     for kind, pattern in _KINDS.items():
         if re.search(pattern, words):
             # What is left of a resource falls as its use rises.

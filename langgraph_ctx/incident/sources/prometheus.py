@@ -11,7 +11,7 @@ import httpx
 
 from langgraph_ctx.incident.evidence import Missing, Period, Series
 from langgraph_ctx.incident.sources.endpoint import Endpoint, Refused
-from langgraph_ctx.incident.sources.names import SERVICE_LABELS, is_wanted, kind_of, service_in
+from langgraph_ctx.incident.sources.names import SERVICE_LABELS, is_wanted, kind_of, service_in, without_replica
 from langgraph_ctx.incident.sources.promql import Query, default_queries, for_service
 from langgraph_ctx.incident.sources.protocols import SourceError
 from langgraph_ctx.window.problems import ContextError
@@ -112,12 +112,11 @@ class _Reading:
         window = math.ceil(max(step, 4 * (scrape or _USUAL_SCRAPE)))
         # The last point must fall on the period's end, where the incident is.
         bounds = {"start": period.end - span // step * step, "end": period.end, "step": step}
-        services = [service] if service else None
         for at, query in enumerate(queries):
             text = query.text.replace("$window", f"{window}s")
             try:
                 if "$service" in text:
-                    services = services or self._services(period)
+                    services = [service] if service else self._services(text, period)
                     found = [
                         one for name in services for one in self._range(query, for_service(text, name), bounds, name)
                     ]
@@ -135,13 +134,16 @@ class _Reading:
                 yield Missing("metrics", f"{query.name}: no series with a service's name in this period.")
             yield from (one for one in found[:_MOST_SERIES] if is_wanted(one.service, service))
 
-    def _services(self, period: Period) -> list[str]:
-        for label in self._labels:
+    def _services(self, text: str, period: Period) -> list[str]:
+        """The values of the label that $service is matched with, less what the query puts around it."""
+        for label, before, after in re.findall(r"""(\w+)\s*=~?\s*["']([^"']*?)\$service([^"']*)""", text):
             if values := self.values_of(label, period):
+                values = {value.removeprefix(before).removesuffix(after.partition(".*")[0]) for value in values}
+                values = set(map(without_replica, values)) if label == "pod" and after else values
                 if len(values) > _MOST_SERVICES:
                     raise Refused(f"$service would stand for {len(values)} services. Use `sum by ({label})` instead.")
                 return sorted(values)
-        raise Refused("no label lists the services that $service stands for. Set service_label.")
+        raise Refused("the server lists no values for the label that $service is matched with.")
 
     def _range(self, query: Query, text: str, bounds: Mapping[str, object], service: str) -> list[Series]:
         data = self._get("query_range", query=text, **bounds)

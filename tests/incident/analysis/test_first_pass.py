@@ -1,0 +1,126 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from langgraph_ctx.incident.analysis import describe_logs, describe_series, first_pass, log_counts
+from langgraph_ctx.incident.evidence import Brief, Change, LogLine, Missing, Series, stamp
+from langgraph_ctx.incident.sources import Recorded, Sources
+from langgraph_ctx.incident.sources.names import KINDS as SIGNALS
+from langgraph_ctx.incident.synthetic import KINDS, generate
+
+NOW = 1_750_000_000
+ONSET = NOW - 600
+CHAIN = {"shop": ["orders"], "orders": ["ledger"]}
+
+
+def series(service, name, before, after=None, step=15, onset=ONSET, end=NOW):
+    times = np.arange(NOW - 3600, end + 1, step)
+    noise = np.random.default_rng(len(service + name)).lognormal(0, 0.05, len(times))
+    return Series(service, name, times, np.where(times < onset, before, before if after is None else after) * noise)
+
+
+def lines(service, message, start=NOW - 3600, end=NOW, every=5):
+    return [LogLine(service, time, f"{stamp(time)} {message}") for time in range(start, end, every)]
+
+
+def brief(metrics=(), logs=(), changes=(), graph=None, query="shop is slow"):
+    data = Recorded(series=metrics, lines=logs, changes=changes)
+    return first_pass(Sources(data, data, data, data, graph or {}), query, now=NOW)
+
+
+def slow_chain(step=15):
+    levels = {"shop": (100, 400), "orders": (50, 350), "ledger": (10, 310)}
+    return [series(service, "p99", *level, step) for service, level in levels.items()]
+
+
+@pytest.mark.parametrize("step", [1, 15, 60])
+@pytest.mark.parametrize("graph", [CHAIN, None, {**CHAIN, "ledger": ["shop"]}])
+def test_the_source_comes_before_its_victims(step, graph):
+    found = brief(slow_chain(step), graph=graph)
+    assert (found.service, found.suspects[0].service) == ("shop", "ledger")
+    assert found.onset == pytest.approx(ONSET, abs=60)
+
+
+def test_a_victims_deployment_is_not_blamed_and_the_sources_is():
+    decoy, cause = Change("orders", ONSET - 20), Change("ledger", ONSET - 90, version="v2")
+    found = brief(slow_chain(), changes=[Change("ledger", NOW - 3500), cause, decoy], graph=CHAIN)
+    assert [(one.service, one.change) for one in found.suspects if one.change] == [("ledger", cause)]
+
+
+def test_a_counter_that_resets_is_read_as_a_rate():
+    rate = series("ledger", "cpu_seconds_total", 0.1, 0.9)
+    total = np.cumsum(rate.values) * 15
+    total[100:] -= total[99]
+    assert "cpu_seconds_total per second rose from 0.0" in describe_series(replace(rate, values=total * 0.9))
+
+
+def test_a_service_that_stops_reporting_is_the_suspect():
+    metrics = [series("shop", "5xx", 0, 0.5), series("orders", "5xx", 0, 0.9), series("ledger", "cpu", 1, end=ONSET)]
+    assert brief(metrics).suspects[0].service == "ledger"
+
+
+def test_a_passing_spike_and_more_work_for_more_requests_are_no_incident():
+    spike = series("shop", "latency", 10)
+    spike.values[100:104] = 900
+    assert not brief([spike, series("orders", "rps", 10, 50), series("orders", "cpu", 1, 5)]).suspects
+
+
+def test_trouble_older_than_the_period_is_not_called_health():
+    assert "baseline" in [one.source for one in brief([series("shop", "error_rate", 0.5)]).missing]
+
+
+def test_errors_pass_the_blame_to_a_host_that_nothing_else_knows(monkeypatch):
+    monkeypatch.setattr(log_counts, "_MOST_CELLS", 500)
+    logs = [
+        *lines("shop", "INFO served"),
+        *lines("shop", "ERROR invalid coupon", every=40),
+        *lines("shop", "ERROR orders returned 503", ONSET),
+        *lines("orders", "ERROR dial tcp stock-db:5432: connection refused", ONSET),
+    ]
+    found = brief(logs=logs)
+    assert found.suspects[0].service == "stock-db"
+    assert "coupon" not in str(found.suspects)
+    assert describe_logs(logs, most=1).endswith("3 more kinds are not shown.")
+
+
+def test_latency_is_read_from_logs_when_there_are_no_metrics():
+    logs = [*lines("orders", "INFO done took=9ms", end=ONSET), *lines("orders", "INFO done took=1.2s", ONSET)]
+    assert "logged duration rose from 9 to 1,200" in brief(logs=logs).suspects[0].reason
+
+
+def test_a_source_that_breaks_midway_is_missing_and_what_it_gave_is_used():
+    class Breaks:
+        def series(self, period, service=None):
+            yield from slow_chain()
+            raise RuntimeError("lost")
+
+    found = first_pass(Sources(metrics=Breaks()), "slow", now=NOW)
+    assert found.suspects and Missing("metrics", "RuntimeError: lost") in found.missing
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_generated_incidents_are_solved_with_evidence_that_exists(kind):
+    right = 0
+    for seed in range(5):
+        incident = generate(kind, seed)
+        found = first_pass(incident.sources, incident.query, now=incident.now)
+        right += next((one.service for one in found.suspects), None) == incident.truth
+        cited = {row.handle for row in (*found.timeline, *found.signals)}.union(*(s.evidence for s in found.suspects))
+        assert cited == {one.handle for one in found.evidence}
+        assert all(suspect.evidence for suspect in found.suspects)
+        assert Brief.from_json(json.loads(json.dumps(found.to_json(), allow_nan=False))) == found
+    assert right >= 4
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(SIGNALS), st.lists(st.tuples(st.floats(), st.integers(1, 30)), max_size=8))
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_any_numbers_give_a_brief_in_plain_json(kind, runs):
+    values = [value for value, length in runs for _ in range(length)]
+    found = brief([Series("shop", "x_total", [NOW - at for at in range(len(values))], values, kind)])
+    json.dumps(found.to_json(), allow_nan=False)
+    assert not [one for one in found.missing if "Warning" in one.reason]
