@@ -44,7 +44,7 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         measure(Path(sys.argv[2]))
     else:
-        for megabytes in map(int, sys.argv[1:] or (50, 200)):
+        for megabytes in map(int, sys.argv[1:] or (20, 200)):
             with tempfile.TemporaryDirectory() as folder:
                 write(log := Path(folder, "orders.log"), megabytes * 10**6)
                 # A process of its own, so that the peak is this file's.

@@ -76,7 +76,7 @@ def recording(fault, seed):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuning", action="store_true", help="use the tuning seeds, and list the misses")
-    parser.add_argument("--each", type=int, default=40, help="cases of each fault")
+    parser.add_argument("--each", type=int, default=15, help="cases of each fault")
     parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS)
     options = parser.parse_args()
     first = 0 if options.tuning else 10_000

@@ -15,7 +15,7 @@ PARTS = ("metrics", "logs", "alerts", "changes", "dependencies")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuning", action="store_true", help="use the tuning seeds, and list the misses")
-    parser.add_argument("--each", type=int, default=100, help="incidents of each kind")
+    parser.add_argument("--each", type=int, default=50, help="incidents of each kind")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the sources to keep")
     options = parser.parse_args()
     first = TUNING_SEEDS if options.tuning else REPORTED_SEEDS

@@ -14,7 +14,7 @@ from langgraph_ctx.incident.evidence import LogLine, Series
 
 _MOST_SERVICES = 500
 _MOST_VARIANTS = 1_500
-_MOST_VARIANTS_IN_ALL = 20_000
+_FEWEST_VARIANTS = 150
 _MOST_CELLS = 1_000_000
 _LONGEST_KEY = 1_500
 _LONGEST_EXAMPLE = 700
@@ -96,7 +96,7 @@ class LogCounts:
         self.tick = 1
         """Seconds. It doubles whenever the counts grow too many."""
         self.start, self.end = math.inf, -math.inf
-        self._dropped = self._cells = self._variants = 0
+        self._dropped = self._cells = 0
 
     @property
     def unsorted(self) -> int:
@@ -112,7 +112,8 @@ class LogCounts:
             if self.is_full:
                 self._dropped += 1
                 return
-            room = _MOST_VARIANTS if self._variants < _MOST_VARIANTS_IN_ALL else _MOST_VARIANTS // 15
+            # The first dozen services get full tables and later ones less, which bounds the sum.
+            room = max(_MOST_VARIANTS * 12 // max(len(self.services), 12), _FEWEST_VARIANTS)
             log = self.services[service] = ServiceLog(room)
         tick, key = int(time // self.tick), _key(text)
         self.start, self.end = min(self.start, time), max(self.end, time)
@@ -126,7 +127,6 @@ class LogCounts:
             return
         counted = log.variants.get(variant.first_at)
         if counted is None:
-            self._variants += 1
             traced = "\n" in text and any(find_traces(text))
             counted = log.variants[variant.first_at] = Counted(_example(text), key, time, time, traced)
         elif time < counted.first:

@@ -92,7 +92,9 @@ def _finding(service: str, kind: Counted, log: ServiceLog, counts: LogCounts) ->
 
     surge = _surge(kind.ticks, log, counts) if severity else None
     if new and severity and kind.crashed:
-        return finding("crash", Role.LOCAL, max(min(0.3 + 0.15 * total, 0.8), surge.strength if surge else 0), "crash")
+        last_words = kind.last // counts.tick >= max(log.ticks) - 1
+        strength = min(0.25 + 0.15 * total + 0.3 * last_words, 0.8)
+        return finding("crash", Role.LOCAL, max(strength, surge.strength if surge else 0), "crash")
     if surge and surge.before:
         tally = f"{_times(surge.after)} since {stamp(surge.onset)}, against {surge.before:,} before"
         return finding("log errors", Role.SYMPTOM, severity * surge.strength, "more of the error", surge.onset, tally)

@@ -199,8 +199,8 @@ def _cases(scene: Scene, onset: float) -> dict[str, Case]:
         if any(one.gradual for one in signs):
             # Where a ramp begins is known only roughly.
             options.append(_change_before(case.service, case.onset, scene, slack=0.1 * scene.span))
-        change, case.recency = max(options, key=lambda option: option[1])
-        case.change = change if case.recency > 0.2 else None
+        latest, case.recency = max(options, key=lambda option: option[1])
+        case.change = latest if case.recency > 0.2 else None
     return cases
 
 

@@ -18,13 +18,14 @@ _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, 
 _ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11}
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?")
 _CLOCK = re.compile(
-    r"(?<!\d)(\d\d?:\d\d):([0-6]\d)(?!\d)(?:[.,:](\d{1,9}))?"
+    r"(?<!\d)(\d\d?:[0-5]?\d):([0-6]?\d)(?!\d)(?:[.,:](\d{1,9}))?"
     rf"((?: ?[AP]M\b)?(?:(?: ?(?:UTC|GMT))?[+-]\d\d(?::?\d\d)?\b| [+-]\d\d:?\d\d\b| ?(?:{'|'.join(_ZONES)})\b)?"
     r"(?: 20\d\d\b)?)"
 )
 _AFTER_CLOCK = re.compile(r" ?([AP]M)? ?(\S*?)(?: ?(?<![\d+-])(20\d\d))?")
 _COMPACT = re.compile(r"\[?((?:20)?\d{6})[ T-](\d\d)(\d\d)(\d\d)\b")
 _EPOCH = re.compile(r"(?:^\[?|\b(?:ts|time|timestamp)=)(\d{10}(?:\d{3}){0,3}(?:\.\d{1,9})?)(?![\w.])")
+_EPOCH_FIELD = re.compile(r"(?:\S+ +){1,5}?(1\d{9}(?:\d{3}|\.\d{1,9})?) ")
 # Each form of date that may stand before a clock, with the orders its parts may have.
 _DATES = tuple(
     (re.compile(rf"(?<!\d){pattern}[-T_ :,@]{{1,3}}$", re.I), orders)
@@ -115,7 +116,8 @@ class LineClock:
         if found := _CLOCK.search(line, 0, _HEADER_CHARS):
             before = line[max(found.start() - 24, 0) : found.start()]
             return self._time((before, found[1], found[4]), float(f"{found[2]}.{found[3] or 0}"))
-        return from_epoch(float(found[1])) if (found := _EPOCH.search(line, 0, _HEADER_CHARS)) else None
+        found = _EPOCH.search(line, 0, _HEADER_CHARS) or (None if self._dated else _EPOCH_FIELD.match(line, 0, 120))
+        return from_epoch(float(found[1])) if found else None
 
     def _time(self, key: tuple[str, str, str], seconds: float) -> float | None:
         if key not in self._minutes:

@@ -53,7 +53,7 @@ class Scenario:
 
 
 def pick(rng: Generator, options: Sequence[T]) -> T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def is_store(service: str) -> bool:

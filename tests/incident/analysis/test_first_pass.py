@@ -124,3 +124,9 @@ def test_any_numbers_give_a_brief_in_plain_json(kind, runs):
     found = brief([Series("shop", "x_total", [NOW - at for at in range(len(values))], values, kind)])
     json.dumps(found.to_json(), allow_nan=False)
     assert not [one for one in found.missing if "Warning" in one.reason]
+
+
+def test_one_crash_is_enough_if_nothing_follows_it():
+    crash = lines("orders", "FATAL java.lang.OutOfMemoryError", ONSET, ONSET + 1)
+    found = brief(logs=[*lines("shop", "INFO served"), *lines("orders", "INFO served", end=ONSET), *crash])
+    assert [(one.service, "OutOfMemoryError" in one.reason) for one in found.suspects] == [("orders", True)]
