@@ -1,10 +1,12 @@
 """Context engineering for LangGraph: every request fits its budget, the cache keeps hitting, and nothing is lost."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from langgraph_ctx.lazy import loader
 
 if TYPE_CHECKING:
     from langgraph_ctx.engineer import ContextEngineer as ContextEngineer
+    from langgraph_ctx.memory.memories import Memory as Memory
     from langgraph_ctx.memory.retrieval import Retrieval as Retrieval
     from langgraph_ctx.prompting.rules import Rule as Rule
     from langgraph_ctx.settings import Budget as Budget
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     from langgraph_ctx.window.record import Record as Record
     from langgraph_ctx.window.record import Request as Request
 
-# Loaded on first use, so that the command line answers --help without importing LangGraph.
 _HOMES = {
     "Budget": "settings",
     "BudgetError": "window.problems",
@@ -27,19 +28,11 @@ _HOMES = {
     "ContextState": "state",
     "ContextWarning": "window.problems",
     "DeltaMessagesState": "state",
+    "Memory": "memory.memories",
     "Record": "window.record",
     "Request": "window.record",
     "Retrieval": "memory.retrieval",
     "Rule": "prompting.rules",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return list(_HOMES)
+__getattr__ = loader(__name__, _HOMES)

@@ -36,7 +36,7 @@ class Budget:
 class Compaction:
     """What a boundary keeps. Shares are of the room: the budget less the system prompt and tools."""
 
-    recent: float = 0.1
+    recent: float = 0.08
     """The share kept as the newest whole steps."""
     digest: float = 0.35
     """The most that the digest takes."""

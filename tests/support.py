@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import socket
 from itertools import pairwise
 
 import pytest
@@ -27,6 +28,11 @@ def needs(found, what):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
     return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def filler(seed, lines=12):

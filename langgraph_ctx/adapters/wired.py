@@ -1,14 +1,13 @@
 """The pipeline as nodes that an app wires in by hand, before its LLM node."""
 
 import asyncio
-import functools
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.config import get_config
 from langgraph.runtime import get_runtime
 
@@ -78,7 +77,13 @@ class Wiring:
             waiting.put(token, call)
             return {"ctx": {slot: token}}
 
-        return [(prefix + name, _node(functools.partial(stage, at), name)) for at, name in enumerate(pipeline.STAGES)]
+        def traced(at: int, name: str) -> Runnable[Any, Any]:  # with the settings that evals read from a trace
+            def run(state: Any, config: RunnableConfig) -> dict[str, Any]:
+                return stage(at, state, config)
+
+            return RunnableLambda(run, name=f"context.{name}").with_config(metadata=self.services.described_run)
+
+        return [(prefix + name, traced(at, name)) for at, name in enumerate(pipeline.STAGES)]
 
     def _call(self, state: Any, config: RunnableConfig) -> Call:
         if "ctx" not in internals.channels(config):

@@ -13,6 +13,7 @@ from langgraph_ctx.window.tags import defuse, quoted, tagged
 from langgraph_ctx.window.tokens import Count
 
 USER_SHARE = 0.35  # of the digest, when there are steps to tell as well
+MAX_ALIKE = 12  # messages that differ only in their numbers
 TAGS = 12  # tokens around each part
 
 
@@ -100,10 +101,10 @@ def _user_words(material: Material, limit: int) -> str:
     alike: Counter[frozenset[str]] = Counter()
     turns = []
     for age, saying in enumerate(newest):
-        if age < 2 or saying.subject:
-            turns.append((min(alike[saying.subject], 2) * (age >= 2), age, saying))
+        if age < 1 or (saying.subject and alike[saying.subject] < MAX_ALIKE):
+            turns.append((alike[saying.subject], age, saying))
             alike[saying.subject] += 1
-    for _, _, saying in sorted(turns, key=lambda turn: turn[:2]):
-        if left >= 8 and len(saying.text) < 12 * left:
+    for repeat, _, saying in sorted(turns, key=lambda turn: turn[:2]):
+        if left >= 8 and len(saying.text) < (min(12 * left, 200) if repeat else 12 * left):
             take(saying.entry, saying.text, True)
     return "\n".join(quoted(handle, " … ".join(texts)) for _, (handle, texts) in sorted(chosen.items()) if any(texts))

@@ -14,8 +14,8 @@ from langgraph_ctx.window.words import names
 Handle = Callable[[Entry], str]
 
 
-RECENT_SHARE = 0.1  # for the newest steps, whether or not anything is kept from them
-REMARK_SHARE = 0.08  # for the agent's own latest conclusions
+RECENT_SHARE = 0.05  # for the newest steps, whether or not anything is kept from them
+REMARK_SHARE = 0.06  # for the agent's own latest conclusions
 MERGED_LINE = 12  # tokens that a line for merged steps takes
 MAX_MISSES = 60
 MAX_CANDIDATES = 2_000

@@ -35,7 +35,7 @@ class Summarize:
         focus = defuse(clip(" ".join(f"{self.focus} {job.focus}".split()), min(200, job.max_tokens // 20), job.count))
         instruction = library_prompt("summary", focus=focus or "the user's task", limit=job.limit * 2 // 3)
         room = input_room(self.model, job.max_tokens) - job.count(instruction) - 40
-        if job.cached and self.shares_cache_with(job.model) and _size(job) <= room:
+        if job.cached and same_model(self.model, job.model) and _size(job) <= room:
             # The same tools and messages as the last call, so nearly all of it is read from the provider's cache.
             model = self.model.bind_tools(job.cached.tools) if job.cached.tools else self.model
             try:
@@ -49,11 +49,10 @@ class Summarize:
             summary = ask(self.model, [request], deadline - time.monotonic())
         return summary
 
-    def shares_cache_with(self, other: Any) -> bool:
-        name = model_name(self.model)
-        return self.model is other or (
-            type(self.model) is type(other) and name is not None and name == model_name(other)
-        )
+
+def same_model(one: Any, other: Any) -> bool:
+    name = model_name(one)
+    return one is other or (type(one) is type(other) and name is not None and name == model_name(other))
 
 
 def _size(job: Job) -> int:

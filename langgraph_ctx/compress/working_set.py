@@ -18,8 +18,9 @@ MAX_ALIKE = 6
 # What the agent put into a call, it is likelier to need again than what it talked about, or merely saw.
 USED, MENTIONED, SEEN = 4.0, 2.0, 1.0
 # Steps after which a fact weighs half. A line is copied soon or never; an id may be needed at the very end.
-LINE_FADE, NAME_FADE = 6, 30
-LINE_WORTH = 3.0
+LINE_FADE, NAME_FADE = 6, 80
+LINE_WORTH = 4.0
+HABIT = 2  # a line that the agent has written before fades more slowly: scripts get written again
 CARRY = 0.6  # how much of its weight a fact keeps when it comes up again
 
 _NUMBERING = re.compile(r"^\s*(?!\d{4}-\d\d-|\d\d:\d\d:)(?:[\w./-]{1,200}[:-]\d+[:-]|\d+(?:\t|[:→|-]))")
@@ -40,9 +41,10 @@ class Fact:
     last: int  # the last action that it came up in
     label: str = ""  # its key in a JSON result, or the clause of the command that used it
     used: bool = False
+    times: int = 0  # how often the agent has written it
 
     def worth(self, now: int) -> float:
-        fade = LINE_FADE if self.is_line else NAME_FADE
+        fade = LINE_FADE * (1 + HABIT * min(self.times, 3)) if self.is_line else NAME_FADE
         return self.weight * fade / (fade + now - self.last)
 
     def priority(self, now: int) -> float:
@@ -53,7 +55,7 @@ class Fact:
             kind = 0.5 if self.weight > 2 * SEEN + 1 else 0.0 if ":" in self.text else 0.2
         else:
             kind = 2.0 if _ID.search(self.text) else 1.0
-        return float(kind * self.worth(now) / (len(self.text) + 24) ** 0.5)
+        return float(kind * self.worth(now) / (len(self.text) + 24))
 
 
 class WorkingSet:
@@ -69,6 +71,8 @@ class WorkingSet:
                 for name in names(clause):
                     self._note(name, False, action, USED, label=clause.strip(), used=True)
             self._read(action, body, USED / 2, lines=True)
+            for line in set(_lines(body)) & self.facts.keys():
+                self.facts[line].times += 1
 
     def said(self, action: int, text: str) -> None:
         self._read(action, _ends(text), USED, lines=False)

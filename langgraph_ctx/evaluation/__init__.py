@@ -1,7 +1,8 @@
 """Eval runs: `evaluate(cases, target)`, and the built-in evaluators. Replay and cache accounting live here too."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from langgraph_ctx.lazy import loader
 
 if TYPE_CHECKING:
     from langgraph_ctx.evaluation.cases import Case as Case
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from langgraph_ctx.evaluation.runner import evaluate as evaluate
     from langgraph_ctx.evaluation.smith import evaluate_in_langsmith as evaluate_in_langsmith
 
-# Loaded on first use, so that a bad file is reported without the wait for LangGraph.
 _HOMES = {
     "Case": "cases",
     "Report": "results",
@@ -37,9 +37,4 @@ _HOMES = {
     "within_budget": "evaluators",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = loader(__name__, _HOMES)

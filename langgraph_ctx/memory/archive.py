@@ -123,7 +123,7 @@ class Archive:
         for row in sorted(scan(self.store, self._space("records")), key=lambda row: row.key):
             value = value_of(row)
             earlier, shared = value.pop("extends", ("", 0))
-            parts = found[earlier].parts[:shared] if earlier in found else []
+            parts = found[earlier].parts[:shared] if earlier in found else [Sent("", "history", "missing", 0)] * shared
             found[row.key] = Record(**{**value, "parts": [*parts, *(Sent(*part) for part in value["parts"])]})
         return sorted(found.values(), key=lambda record: (record.time, record.call))
 

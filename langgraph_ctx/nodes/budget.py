@@ -1,6 +1,6 @@
 """Budget: give each section its minimum, share the rest by demand, and decide whether history needs a boundary."""
 
-from langgraph_ctx.compress.summarize import Summarize
+from langgraph_ctx.compress.summarize import Summarize, same_model
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.nodes.order import notes_limit
 from langgraph_ctx.nodes.retrieve import recall_demand
@@ -38,7 +38,7 @@ def budget(call: Call) -> None:
 def _pressure(call: Call, sizes: dict[str, int]) -> str | None:
     # The agent's own model summarizes from its cache only if the instruction fits behind the window.
     strategy = call.services.strategies.get("history")
-    rides = isinstance(strategy, Summarize) and strategy.shares_cache_with(call.inputs.model) and len(call.steps) > 3
+    rides = isinstance(strategy, Summarize) and same_model(strategy.model, call.inputs.model) and len(call.steps) > 3
     if call.free < (min(INSTRUCTION, call.room // 6) if rides else 0):
         return "the window is full"
     over = [name for name in ("history", "notes", "rules") if sizes[name] > call.cap(name, sizes[name])]

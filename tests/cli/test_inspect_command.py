@@ -16,7 +16,6 @@ from langgraph.store.sqlite import SqliteStore
 from langgraph_ctx import ContextEngineer
 from langgraph_ctx.cli import main
 from langgraph_ctx.testing import ScriptedModel
-from tests.memory.conftest import postgres  # noqa: F401
 from tests.support import WAYS, App, filler, shape, steps
 
 HOSTILE = "[bold red]x[/] \x1b]0;title\x07 \x1b[2J \u202e"
@@ -193,7 +192,7 @@ def test_a_mistake_gets_one_line_and_creates_nothing(run, tmp_path, monkeypatch,
     assert sorted(tmp_path.rglob("*")) == before
 
 
-def test_postgres_is_read_by_its_url(run, report, postgres):  # noqa: F811
+def test_postgres_is_read_by_its_url(run, report, postgres):
     assert "Give the URL of the app's PostgresStore" in run(postgres)[2]
     with PostgresStore.from_conn_string(postgres) as store:
         store.setup()

@@ -1,7 +1,6 @@
 """Shared by the tests of memory: a tiny embedder, a Chroma server, and worker processes."""
 
 import json
-import socket
 import subprocess
 import sys
 import time
@@ -17,6 +16,7 @@ from langgraph_ctx.window.words import keywords
 
 ROOT = Path(__file__).parents[2]
 SYNONYMS = {"automobile": "car", "physician": "doctor"}
+from tests.support import free_port
 
 
 class Hashed(Embeddings):
@@ -54,12 +54,6 @@ def vector_counts(place):
     """How many vectors each collection has, in a storage folder or on a server."""
     owner = Embedded.of(place.resolve()) if isinstance(place, Path) else place
     return sorted(collection.count() for collection in owner.client.list_collections())
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class ChromaServer:
