@@ -20,9 +20,9 @@ from tests.support import WORDS_ALONE, App, filler, look, size, steps, text
 
 def test_200_async_threads_see_only_their_own_text_and_leave_the_loop_free(tmp_path, monkeypatch):
     on_loop = []
-    for owner, name in ((FolderStore, "batch"), (Counter, "text")):
+    for owner, name, real in ((FolderStore, "batch", FolderStore.batch), (Counter, "text", Counter.text)):
 
-        def watched(*args, real=getattr(owner, name), name=name):
+        def watched(*args, real=real, name=name):
             if threading.current_thread() is threading.main_thread():
                 on_loop.append(name)
             return real(*args)

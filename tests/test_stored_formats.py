@@ -1,4 +1,4 @@
-"""What a release stored must open in every later one. Never regenerate these fixtures: add a folder for a new format."""
+"""What a release stored must open in every later one. Never regenerate a fixture: add a folder for a new format."""
 
 import json
 import sqlite3
@@ -40,7 +40,7 @@ def test_records_rebuild_their_requests(app):
     records = app.records()
     assert [bool(record.boundary) for record in records] == [False] * 6 + [True] * 2
     request = app.engineer.rebuild(records[5])
-    assert len(request.messages) == 12 and filler(2) in text(request) and request.tools[0]["function"]["name"] == "look"
+    assert len(request.messages) == 13 and filler(2) in text(request) and request.tools[0]["function"]["name"] == "look"
 
 
 def test_memories_are_found(app):

@@ -13,10 +13,10 @@ from langchain_core.embeddings import Embeddings
 from langgraph_ctx import ContextEngineer, Retrieval
 from langgraph_ctx.memory.chroma import Embedded
 from langgraph_ctx.window.words import keywords
+from tests.support import free_port
 
 ROOT = Path(__file__).parents[2]
 SYNONYMS = {"automobile": "car", "physician": "doctor"}
-from tests.support import free_port
 
 
 class Hashed(Embeddings):
