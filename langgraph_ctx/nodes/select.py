@@ -48,7 +48,9 @@ def gather_instructions(call: Call, step: int | None = None) -> None:
     """The rules in force, and the system prompt followed by each distinct system message of the channel."""
     services, inputs = call.services, call.inputs
     call.rules = in_force(services.rules, inputs.state, inputs.context, step or call.window.calls + 1)
-    prompt = [SystemMessage(services.prompt.system(inputs.state, inputs.context))] if services.prompt else []
+    prompt: list[BaseMessage] = (
+        [SystemMessage(services.prompt.system(inputs.state, inputs.context))] if services.prompt else []
+    )
     for message in prompt:
         message.id = f"ctx-{wire_hash(message)}"
     distinct: dict[str, BaseMessage] = {}
