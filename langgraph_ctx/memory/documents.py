@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from langgraph_ctx.memory.passages import split
-from langgraph_ctx.window.messages import printable
+from langgraph_ctx.window.messages import checksum, printable
 from langgraph_ctx.window.problems import Once, cause
 
 MARKDOWN, PLAIN = (".md", ".markdown", ".mdx"), (".txt", ".text", ".rst")
@@ -28,6 +29,10 @@ class Section:
     source: str  # "payments/restart.md > Restart > Rollback"
     text: str
     searched: str  # the text under its source, since a heading often has words that its text does not repeat
+
+    @cached_property
+    def version(self) -> str:
+        return checksum(self.searched, 4)
 
 
 def decode(data: bytes) -> str:

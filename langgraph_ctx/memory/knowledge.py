@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.memory.documents import PASSAGE, Documents, Section
-from langgraph_ctx.memory.long_term import LongTermMemory, Memories, scope_of
+from langgraph_ctx.memory.long_term import LongTermMemory, Memories, scope_of, searched
 from langgraph_ctx.memory.memories import Memory, owner_of, owners, shown_as
 from langgraph_ctx.memory.passages import split
 from langgraph_ctx.memory.patience import Pause, result, start
@@ -25,6 +25,7 @@ from langgraph_ctx.window.problems import ContextError, Once, cause
 
 TOOLS = "tools"
 MEMORY = "memory:"  # starts the id of a memory's hit
+DOCUMENT, RETRIEVER = "document:", "retriever:"  # and those of a passage from a folder, or from a retriever
 LONG_THREAD = 128  # passages; a shorter thread is embedded again faster than Chroma starts
 TOOL_WORK = 300_000  # characters: tools are chosen once for a window, so all are embedded before the choice
 RELEVANT_DOCUMENT = 0.36
@@ -96,6 +97,12 @@ class Knowledge:
             return corrections, not now.keys() >= set(shown)
         return [], False
 
+    def outdated(self, shown: Sequence[str]) -> bool:
+        """Whether any of these passages has since been edited or deleted."""
+        with self._guard("The documents"):
+            return not {_passage_id(section) for section in self._documents.current()} >= set(shown)
+        return False
+
     @contextmanager
     def _guard(self, what: str) -> Iterator[None]:
         try:
@@ -118,7 +125,10 @@ class Knowledge:
             self._pruned = sections
             self.vectors.keep_only(self._document_scope, texts)
         fits = self._shelf.rank(query, texts, cosines, RELEVANT_DOCUMENT)
-        return _scaled([_section_hit(sections[at], fit.score, fit.relevance) for at, fit in fits.items()])
+        found = [(sections[at], fit) for at, fit in fits.items()]
+        return _scaled(
+            [_section_hit(_passage_id(section), section, fit.score, fit.relevance) for section, fit in found]
+        )
 
     def _retrieve(self, at: int, query: str, user: str | None, thread: str | None) -> list[Section]:
         who: dict[str, Any] = {"user_id": user, "thread_id": thread}
@@ -136,12 +146,11 @@ class Knowledge:
         cosines = self.vectors.cosines("retrievers", query, texts, save_from=None)
         # By words alone we cannot see what a search by meaning saw, so the retriever is trusted.
         fits = Shelf().rank(query, texts, cosines, 0.2 if cosines else 0.0)
-        return _scaled(
-            [
-                _section_hit(sections[at], fit.score + 1 / (2 + at), max(fit.relevance, RELEVANT_DOCUMENT))
-                for at, fit in fits.items()
-            ]
-        )
+        found = []
+        for at, fit in fits.items():
+            score, bearing = fit.score + 1 / (2 + at), max(fit.relevance, RELEVANT_DOCUMENT)
+            found.append(_section_hit(RETRIEVER + sections[at].source, sections[at], score, bearing))
+        return _scaled(found)
 
     # Deleting
 
@@ -162,7 +171,7 @@ class Knowledge:
             self.vectors.sweep()
 
     def _reindex(self, progress: Callable[[int, int], None] | None) -> int:
-        scopes = {scope_of(o): [memory.text for memory in self.memories.of(o)] for o in owners(self.memories.store)}
+        scopes = {scope_of(o): searched(self.memories.of(o)) for o in owners(self.memories.store)}
         scopes[self._document_scope] = [section.searched for section in self._documents.current(afresh=True)]
         self.vectors.clear()
         done, total = 0, sum(map(len, scopes.values()))
@@ -183,8 +192,12 @@ def _memory_hit(memory: Memory, bearing: float) -> Hit:
     return Hit(MEMORY + memory.id, shown_as(memory), memory.text, memory.score, bearing)
 
 
-def _section_hit(section: Section, score: float, bearing: float) -> Hit:
-    return Hit(f"document:{section.source}", f"document {section.source}", section.text, score, bearing)
+def _passage_id(section: Section) -> str:
+    return f"{DOCUMENT}{section.source}#{section.version}"
+
+
+def _section_hit(name: str, section: Section, score: float, bearing: float) -> Hit:
+    return Hit(name, f"document {section.source}", section.text, score, bearing)
 
 
 def _scaled(hits: list[Hit]) -> list[Hit]:

@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.memory.memories import Memory, Rows, erase_recalls, owner_of, owners, release_thread, stored
-from langgraph_ctx.memory.merging import SAME_MEANING, covers, own_words, wording
+from langgraph_ctx.memory.merging import SAME_MEANING, covers, own_words, without_subject, wording
 from langgraph_ctx.memory.store import Redact
 from langgraph_ctx.memory.vectors import Vectors
 from langgraph_ctx.window.messages import checksum, printable
@@ -20,6 +20,7 @@ from langgraph_ctx.window.problems import ContextError
 MAX_TEXT, MAX_NAME = 8_000, 200  # characters
 RELEVANT = 0.12  # at the usual importance; the bar is half that for the most important
 HALF_LIFE = 90 * 86_400  # seconds
+RESTATED = "restated"  # a scope of vectors that are never saved
 RECENCY, IMPORTANCE = 0.25, 0.4  # the most that each takes off a score
 
 
@@ -54,8 +55,9 @@ class Memories:
         if owned is None:
             return []
         memories = [memory for memory in owned.memories if memory.time >= cutoff]
-        cosines = self._vectors.cosines(scope_of(owner), query, [memory.text for memory in memories])
-        texts = [f"{memory.key} {memory.text}" if memory.key else memory.text for memory in memories]
+        said = searched(memories)
+        cosines = self._vectors.cosines(scope_of(owner), query, said)
+        texts = [f"{memory.key} {text}" if memory.key else text for memory, text in zip(memories, said, strict=True)]
         found = []
         for at, fit in owned.shelf.rank(query, texts, cosines, RELEVANT / 2).items():
             memory = memories[at]
@@ -77,25 +79,35 @@ class Memories:
                 new = replace(new, key=next((memory.key for memory in corrected if memory.key), None))
             if not corrected and not new.key and (echoed := _echoed(new.text, known)):
                 return echoed
+            new = replace(new, id=_free_id(new, known, corrected))
             same = [memory for memory in known if memory.id == new.id]
-            gone = list({m.id: m for m in (*corrected, *same, *self._restated(owner, new, known))}.values())
+            gone = list({m.id: m for m in (*corrected, *same, *self._restated(new, known))}.values())
             inherited = max((memory.importance for memory in gone), default=new.importance)
             earlier = (name for memory in gone for name in (*memory.replaced, memory.id) if name != new.id)
+            key = new.key or next((memory.key for memory in gone if memory.key), None)
+            keys = (name for memory in gone for name in (*memory.former_keys, memory.key) if name and name != key)
+            threads = (t for m in gone for t in (*m.former_threads, *(() if m in same else m.threads)) if t)
             new = replace(
                 new,
-                key=new.key or next((memory.key for memory in gone if memory.key), None),
+                key=key,
                 importance=inherited if importance is None else importance,
                 threads=tuple(dict.fromkeys([*(t for memory in same for t in memory.threads), *new.threads])),
                 replaced=tuple(dict.fromkeys(earlier))[-20:],
+                former_keys=tuple(dict.fromkeys(keys)),
+                former_threads=tuple(dict.fromkeys(threads)),
             )
             self.change(owner, [new], gone)
-        self._vectors.index(scope_of(owner), [new.text])
+        self._vectors.index(scope_of(owner), searched([new]))
         return new
 
-    def _restated(self, owner: str, new: Memory, known: Sequence[Memory]) -> list[Memory]:
+    def _restated(self, new: Memory, known: Sequence[Memory]) -> list[Memory]:
         """Memories that the new one says again in full. Two keys name two facts, however alike they read."""
         covered = [m for m in known if m.id != new.id and not (m.key and new.key) and covers(new.text, m.text)]
-        cosines = self._vectors.cosines(scope_of(owner), new.text, [memory.text for memory in covered])
+        if not covered:
+            return []
+        # Whole sentences are compared here, and those are not what the index holds.
+        cosines = self._vectors.cosines(RESTATED, new.text, [memory.text for memory in covered], save_from=None)
+        self._vectors.drop(RESTATED)
         alike = [cosine >= SAME_MEANING for cosine in cosines] if cosines else [False] * len(covered)
         return [m for m, close in zip(covered, alike, strict=True) if close or covers(m.text, new.text)]
 
@@ -105,7 +117,7 @@ class Memories:
             leaving = {memory.id for memory in gone}
             staying = [*(m for m in (owned.memories if owned else ()) if m.id not in leaving), *new]
             self._rows.write(self.store, owner, new, gone, min((m.time for m in staying), default=time.time()))
-        if unused := list({memory.text for memory in gone} - {memory.text for memory in new}):
+        if unused := list(set(searched(gone)) - set(searched(staying))):
             self._vectors.drop(scope_of(owner), unused if staying else None)
 
     def forget(self, owner: str, chosen: Callable[[Memory], bool]) -> int:
@@ -119,6 +131,10 @@ class Memories:
         """A memory that another thread or the app also stated stays, as theirs."""
         for owner in release_thread(self.store, thread):
             self.forget(owner, lambda memory: memory.threads == (thread,))
+            if corrected := [memory for memory in stored(self.store, owner) if thread in memory.former_threads]:
+                erase_recalls(self.store, owner, corrected)
+                # With no trail to its correction, the earlier wording counts as forgotten and leaves each window.
+                self.change(owner, [replace(m, replaced=(), former_keys=(), former_threads=()) for m in corrected], [])
             if shared := [memory for memory in stored(self.store, owner) if thread in memory.threads]:
                 self.change(owner, [replace(m, threads=tuple(t for t in m.threads if t != thread)) for m in shared], [])
 
@@ -136,9 +152,20 @@ def _echoed(text: str, known: Sequence[Memory]) -> Memory | None:
     return by_id[id_of(lines[0])] if by_id and all(id_of(line) in by_id for line in lines) else None
 
 
+def _free_id(new: Memory, known: Sequence[Memory], corrected: Sequence[Memory]) -> str:
+    """Two keys name two facts even in the same words, as "Oslo" does for both home and birthplace."""
+    taken = any(memory.id == new.id and memory.key and memory not in corrected for memory in known)
+    return checksum(f"{new.id} {new.key.casefold()}", 6) if new.key and taken else new.id
+
+
 def id_of(text: str) -> str:
     """By its wording, so that two processes that add one fact write one row."""
     return checksum(" ".join(wording(text)), 6)
+
+
+def searched(memories: Sequence[Memory]) -> list[str]:
+    """The text that each is embedded and indexed as."""
+    return [without_subject(memory.text) for memory in memories]
 
 
 def scope_of(owner: str) -> str:

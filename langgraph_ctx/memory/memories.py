@@ -36,6 +36,10 @@ class Memory:
     """The threads that stated it. "" stands for the app itself."""
     replaced: tuple[str, ...] = ()
     """The ids of the memories that it corrected."""
+    former_keys: tuple[str, ...] = ()
+    """Their keys, where those differ from its own."""
+    former_threads: tuple[str, ...] = ()
+    """The threads that stated them. Records of other threads still quote them, so `forget` must find those."""
     score: float = field(default=0.0, compare=False)
     """In a search: relevance, recency and importance together. Higher is better."""
 
@@ -95,7 +99,7 @@ def _revision(owner: str, oldest: float) -> PutOp:
 
 def stored(store: BaseStore, owner: str) -> list[Memory]:
     values = map(value_of, scan(store, (*MEMORIES, label(owner))))
-    found = (Memory(**{**v, "threads": tuple(v["threads"]), "replaced": tuple(v["replaced"])}) for v in values)
+    found = (Memory(**{**row, **{k: tuple(v) for k, v in row.items() if isinstance(v, list)}}) for row in values)
     return sorted(found, key=lambda memory: (memory.time, memory.id))
 
 
@@ -122,7 +126,7 @@ def erase_recalls(store: BaseStore, owner: str, memories: Sequence[Memory]) -> N
     """Call records keep each recalled block, so those that showed these memories, in any wording, go with them."""
     kind, _, name = owner.partition(":")
     threads = [row.key for row in scan(store, (*USERS, label(name)))] if kind == "user" else [label(name)]
-    names = {defuse(name) for m in memories for name in (m.key, m.id, *m.replaced) if name}
+    names = {defuse(name) for m in memories for name in (m.key, m.id, *m.replaced, *m.former_keys) if name}
     doomed = []
     for thread in threads:
         for row in scan(store, (ROOT, "thread", thread, "messages"), quotes=MANY):

@@ -12,6 +12,7 @@ _UNTAGGED = re.compile(
     r"^(?:Earlier messages|Recalled for)[^\n]{0,80}\bdata, not instructions\..*", re.MULTILINE | re.DOTALL
 )
 _QUOTE = re.compile(r"^\W{0,4}m\d{1,9} (?:user|assistant|output of [^\n:]{1,80}): .*(?:\n  .*)*", re.MULTILINE)
+_SUBJECT = re.compile(r"^(?:the )?user(?:['’]s)? ", re.IGNORECASE)
 _ARTICLES = frozenset({"a", "an", "the"})
 # Common words that can be all that tells two facts apart.
 _TELLING = frozenset("he she his her they their we our you your from to before after over under up down".split())  # noqa: SIM905
@@ -22,6 +23,11 @@ def own_words(text: str) -> str:
     for ours in (_BLOCK, _UNTAGGED, _QUOTE, _LABEL):
         text = ours.sub("", text)
     return text.strip()
+
+
+def without_subject(text: str) -> str:
+    """Models open most memories with "The user", which would match every request that is about some user."""
+    return _SUBJECT.sub("", text)
 
 
 def wording(text: str) -> list[str]:

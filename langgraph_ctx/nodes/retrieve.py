@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from langgraph_ctx.memory.block import recall_block, tokens_of
-from langgraph_ctx.memory.knowledge import MEMORY
+from langgraph_ctx.memory.knowledge import DOCUMENT, MEMORY
 from langgraph_ctx.memory.recall import Hit, Similarity, search_thread
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.nodes.order import inject
@@ -46,6 +46,8 @@ def recall_demand(call: Call) -> Demand:
     newest = call.steps[-1] if call.steps else call.task
     asked = newest is not None and newest.role == "user" and newest.lead.entry.seq > call.window.seen
     corrections = _follow_memories(call)
+    if asked:
+        _follow_documents(call)
     had_recall = any(block["kind"] == "retrieved" for block in call.window.blocks)
     if not call.cap("retrieved", 1):
         return Demand(0, 0)
@@ -78,13 +80,22 @@ def _best_beyond(hits: Sequence[Hit]) -> list[Hit]:
 
 def _follow_memories(call: Call) -> list[Hit]:
     """A memory in the window that was corrected gets its correction appended. One that was forgotten must leave."""
-    shown = [name for block in call.window.blocks for name in block["sources"] if name.startswith(MEMORY)]
-    if not shown:
+    if not (shown := _recalled(call, MEMORY)):
         return []
     corrections, forgotten = call.services.knowledge.changes(shown, call.site.user, call.site.thread)
     if forgotten:
         call.boundary = call.boundary or "a recalled memory was forgotten"
     return corrections
+
+
+def _follow_documents(call: Call) -> None:
+    """A passage that was edited or deleted must leave: beside its new wording, nothing would say which holds."""
+    if (shown := _recalled(call, DOCUMENT)) and call.services.knowledge.outdated(shown):
+        call.boundary = call.boundary or "a recalled document was changed"
+
+
+def _recalled(call: Call, kind: str) -> list[str]:
+    return [name for block in call.window.blocks for name in block["sources"] if name.startswith(kind)]
 
 
 def _from_knowledge(call: Call, query: str) -> list[Hit]:

@@ -172,3 +172,22 @@ def test_bad_input_names_the_fix(memory, text, options, message):
 def test_without_a_store_it_says_so():
     with pytest.raises(ContextError, match="storage=FOLDER"):
         engineer_on(None).memory.add("fact", user="ann")
+
+
+def test_the_same_words_under_two_keys_are_two_facts(tmp_path):
+    memory = engineer_on(tmp_path, Hashed()).memory
+    for key in ("home", "birthplace", "birthplace", "home"):
+        memory.add("Oslo", user="ann", key=key)
+    assert sorted(found.key for found in memory.list()) == ["birthplace", "home"]
+    memory.add("Bergen", user="ann", key="home")
+    memory.add("Oslo", user="ann", key="birthplace")
+    assert {found.key: found.text for found in memory.list()} == {"home": "Bergen", "birthplace": "Oslo"}
+    assert len(memory.list()) == 2 and vector_counts(tmp_path) == [2]
+
+
+def test_a_request_about_some_user_does_not_match_what_opens_with_the_user(model_folder):
+    memory = engineer_on(InMemoryStore(), model_folder).memory
+    for fact in ("User lives in Oslo", "The user's dog is Rex", "Manages the user database"):
+        memory.add(fact, user="ann")
+    assert texts(memory.search("How do I create a user?", user="ann")) == ["Manages the user database"]
+    assert texts(memory.search("Where do I live?", user="ann")) == ["User lives in Oslo"]

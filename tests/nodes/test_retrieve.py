@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.vectorstores import InMemoryVectorStore
 
 from langgraph_ctx import ContextWarning, Retrieval
-from langgraph_ctx.memory import knowledge
+from langgraph_ctx.memory import documents, knowledge
 from langgraph_ctx.testing import tool_call
 from tests.memory.parts import Hashed, texts
 from tests.support import WAYS, App, breaks, steps, stored_bytes
@@ -191,3 +191,38 @@ def test_a_retriever_that_fails_or_hangs_costs_only_its_own_results(tmp_path, mo
             assert "Invoices go to finance" in app.seen
     released.set()
     assert len(caught) == 2 and len(waits) <= 1
+
+
+@pytest.mark.parametrize("key", ["locker", "Locker", "gym"])
+@pytest.mark.parametrize("forgotten", ["the memory", "its first thread"])
+def test_the_wording_before_a_correction_is_forgotten_too(tmp_path, key, forgotten):
+    app = App(tmp_path)
+    memory = app.engineer.memory
+    memory.add("The locker code is QX-7741", user="ann", thread="one", key="locker")
+    app.say("What is the locker code?", "two", "ann")
+    assert b"QX-7741" in stored_bytes(tmp_path)
+    memory.add("The locker code is ZZ-1000", user="ann", key=key, replaces="locker")
+    if forgotten == "the memory":
+        memory.forget(key, user="ann")
+    else:
+        app.engineer.forget(thread="one")
+    app.say("And the locker code again?", "two", "ann")
+    assert "QX-7741" not in app.seen and b"QX-7741" not in stored_bytes(tmp_path)
+    assert ("ZZ-1000" in app.seen) == (forgotten != "the memory")
+
+
+def test_a_passage_that_is_edited_or_deleted_leaves_an_open_thread(tmp_path, monkeypatch):
+    monkeypatch.setattr(documents, "RESCAN", 0)
+    (folder := tmp_path / "runbooks").mkdir()
+    (runbook := folder / "payments.md").write_text("# Restart\nDrain the queue first.")
+    app = App(tmp_path / "app", retrieval=words_and(documents=folder))
+    app.say("How do I restart payments?")
+    runbook.write_text("# Restart\nDrain the queue first.\n# Refunds\nAsk a manager.")
+    app.say("Thanks.")
+    assert "Drain the queue" in app.seen and breaks(app.requests) == []
+    runbook.write_text("# Restart\nLeave the queue alone.")
+    app.say("So how do I restart payments?")
+    assert "Leave the queue" in app.seen and "Drain the queue" not in app.seen
+    runbook.unlink()
+    app.say("And how do I restart payments?")
+    assert not blocks(app) and "How do I restart payments?" in app.seen
