@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from langgraph_ctx.cli.options import StorageArgument
 from langgraph_ctx.window.problems import ContextError, ContextWarning
 
 
@@ -14,10 +15,7 @@ def register(app: typer.Typer) -> None:
 
 
 def case(
-    storage: Annotated[
-        str,
-        typer.Argument(metavar="STORAGE", help="The app's storage folder, a SqliteStore's file, or a Postgres URL."),
-    ],
+    storage: StorageArgument,
     thread: Annotated[str | None, typer.Option(metavar="ID", help="Needed if there are several.")] = None,
     call: Annotated[int, typer.Option(metavar="N", help="As inspect numbers them. The first is 1, the last -1.")] = -1,
     to: Annotated[
@@ -35,17 +33,12 @@ def case(
     """
     from langgraph_ctx.evaluation.capture import add_case, as_yaml, case_from
     from langgraph_ctx.evaluation.cases import load_cases
-    from langgraph_ctx.evaluation.recorded import newest_threads, open_storage, read_thread, require_thread
+    from langgraph_ctx.evaluation.recorded import newest_threads, one_thread, open_storage, read_thread
     from langgraph_ctx.reports.terminal import inert
 
     given = _given(values or [])
     with open_storage(storage) as store:
-        stored = newest_threads(store)
-        if thread is not None:
-            require_thread(thread, stored)
-        elif len(stored) > 1:
-            raise ContextError(f"There are {len(stored):,} threads. Add --thread ID; the newest is {stored[0]!r}.")
-        recorded = read_thread(store, stored[0] if thread is None else thread)
+        recorded = read_thread(store, one_thread(thread, newest_threads(store)))
     found = case_from(recorded, recorded.number(call))
     made = {"id": "", **given, **found, **given, **({"id": name} if name else {})}  # what to expect stands first
     (loaded,) = load_cases([made])

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from langgraph_ctx.cli.options import JsonOption, PricesOption
 from langgraph_ctx.window.problems import ContextError
 
 RUNS = Path("eval-runs")
@@ -38,13 +39,11 @@ def run_eval(
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For one run of a case.")] = 300,
     pass_score: Annotated[float, typer.Option(metavar="X", help="The least numeric score that passes.")] = 1,
     min_pass_rate: Annotated[float, typer.Option(metavar="X", help="The share of cases that must pass.")] = 1,
-    prices: Annotated[
-        str | None, typer.Option(metavar="IN,OUT[,READ[,WRITE]]", help="Your own, in dollars for a million tokens.")
-    ] = None,
+    prices: PricesOption = None,
     baseline: Annotated[Path | None, _file("A saved run or JSON report to compare with.")] = None,
     save: Annotated[Path | None, _file(f"Where to save the run.  [default: a new file in {RUNS}]")] = None,
     resume: Annotated[Path | None, _file("Go on with this saved run, and retry its errors.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
     junit: Annotated[Path | None, _file("Write JUnit XML.")] = None,
     html: Annotated[Path | None, _file("Write one self-contained page.")] = None,
     upload: Annotated[bool, typer.Option("--upload", help="Send cases, traces and scores to LangSmith.")] = False,

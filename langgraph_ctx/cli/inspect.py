@@ -5,16 +5,7 @@ from typing import Annotated
 
 import typer
 
-PricesOption = Annotated[
-    str | None,
-    typer.Option(metavar="IN,OUT[,READ[,WRITE]]", help="Your own prices, in dollars for a million tokens."),
-]
-PriceAsOption = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="Price every call as this model's, by genai-prices.")
-]
-HtmlOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the inspector as one self-contained page.")
-]
+from langgraph_ctx.cli.options import HtmlOption, JsonOption, PriceAsOption, PricesOption, StorageArgument
 
 
 def register(app: typer.Typer) -> None:
@@ -22,15 +13,12 @@ def register(app: typer.Typer) -> None:
 
 
 def inspect(
-    storage: Annotated[
-        str,
-        typer.Argument(metavar="STORAGE", help="The app's storage folder, a SqliteStore's file, or a Postgres URL."),
-    ],
+    storage: StorageArgument,
     thread: Annotated[str | None, typer.Option(metavar="ID", help="Only this thread, call by call.")] = None,
     call: Annotated[
         int | None, typer.Option(metavar="N", help="One call, with its exact request. The first is 1, the last -1.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
     html: HtmlOption = None,
     newest: Annotated[int, typer.Option(min=1, metavar="N", help="How many threads to read, newest first.")] = 50,
     prices: PricesOption = None,
@@ -46,23 +34,18 @@ def inspect(
     from langgraph_ctx.cli.progress import progress
     from langgraph_ctx.evaluation.inspection import Inspection, plain_json
     from langgraph_ctx.evaluation.prices import Prices, Rates
-    from langgraph_ctx.evaluation.recorded import newest_threads, open_storage, read_thread, require_thread
+    from langgraph_ctx.evaluation.recorded import newest_threads, one_thread, open_storage, read_thread
     from langgraph_ctx.evaluation.server_cache import CAPACITY
     from langgraph_ctx.reports.inspect import show_call, show_summary
     from langgraph_ctx.reports.inspect_page import check_target, write_page
     from langgraph_ctx.reports.terminal import console, inert
-    from langgraph_ctx.window.problems import ContextError
 
     pricing = Prices(Rates.parse(prices) if prices is not None else None, price_as)
     if html:
         check_target(html)
     with open_storage(storage) as store:
         stored = newest_threads(store)
-        if thread is not None:
-            require_thread(thread, stored)
-        elif call is not None and len(stored) > 1:
-            raise ContextError(f"There are {len(stored):,} threads. Add --thread ID; the newest is {stored[0]!r}.")
-        names = stored[:newest] if thread is None else [thread]
+        names = stored[:newest] if thread is None and call is None else [one_thread(thread, stored)]
         threads = []
         with progress("Reading threads", len(names)) as advance:
             for name in names:

@@ -1,8 +1,6 @@
 """`langgraph-ctx memory`."""
 
-import importlib
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from langgraph_ctx.cli.options import JsonOption
 from langgraph_ctx.window.problems import ContextError, Once, cause
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ Storage = Annotated[
 ]
 Engineer = Annotated[
     str | None,
-    typer.Option(metavar="MODULE:NAME", help="Import the app's ContextEngineer, and use its settings and redact."),
+    typer.Option(metavar="MODULE:ATTR", help="Import the app's ContextEngineer, and use its settings and redact."),
 ]
 Chroma = Annotated[
     str | None, typer.Option(metavar="URL", envvar="LANGGRAPH_CTX_CHROMA", help="The app's Chroma server, if any.")
@@ -36,7 +35,6 @@ Embeddings = Annotated[
 ]
 User = Annotated[str | None, typer.Option(metavar="ID", help="Whose memories.")]
 Thread = Annotated[str | None, typer.Option(metavar="ID", help="For the memories of a thread that has no user.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -52,7 +50,7 @@ def list_memories(
     engineer: Engineer = None,
     user: User = None,
     thread: Thread = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List memories, oldest first: one user's, or everyone's."""
     with _opened(storage, engineer) as memory:
@@ -68,7 +66,7 @@ def search(
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most to show.")] = 10,
     chroma: Chroma = None,
     embeddings: Embeddings = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show the memories that a request would recall, best first."""
     _need_owner(user, thread)
@@ -171,13 +169,16 @@ def _opened(
         yield _imported(engineer)
         return
     if not storage:
-        raise ContextError("Say where the memories are: --storage FOLDER, or --engineer MODULE:NAME.")
+        raise ContextError("Say where the memories are: --storage FOLDER, or --engineer MODULE:ATTR.")
 
     from langgraph_ctx.memory.knowledge import Knowledge
+    from langgraph_ctx.memory.postgres import SCHEMES, open_postgres
     from langgraph_ctx.memory.retrieval import Retrieval
 
+    if "://" in storage and not storage.startswith(SCHEMES):
+        raise ContextError("--storage takes a folder or a postgresql:// URL. For another store, use --engineer.")
     retrieval = Retrieval(embeddings=False if embeddings == "none" else embeddings, chroma=chroma, documents=documents)
-    with _postgres(storage) if "://" in storage else _folder(Path(storage).expanduser(), create) as store:
+    with open_postgres(storage) if "://" in storage else _folder(Path(storage).expanduser(), create) as store:
         yield Knowledge(retrieval, lambda: store, None, None, Once()).memory
 
 
@@ -197,38 +198,14 @@ def _folder(folder: Path, create: bool) -> "Iterator[BaseStore]":
         ) from error
 
 
-@contextmanager
-def _postgres(url: str) -> "Iterator[BaseStore]":
-    if not url.startswith(("postgresql://", "postgres://")):
-        raise ContextError("--storage takes a folder or a postgresql:// URL. For another store, use --engineer.")
-    try:
-        import psycopg
-        from langgraph.store.postgres import PostgresStore
-    except ImportError:
-        raise ContextError("PostgreSQL needs an extra: pip install 'langgraph-ctx[postgres]'") from None
-    try:
-        timeout: dict[str, Any] = {} if "connect_timeout" in url else {"connect_timeout": 10}
-        with psycopg.connect(url, autocommit=True, row_factory=psycopg.rows.dict_row, **timeout) as connection:
-            yield PostgresStore(connection)
-    except psycopg.errors.UndefinedTable:
-        raise ContextError("That database has no LangGraph store. Check the URL, or run store.setup().") from None
-    except psycopg.Error as error:
-        # What is said of a malformed URL quotes it, password and all.
-        said = str(error).partition("\n")[0] if isinstance(error, psycopg.OperationalError) else type(error).__name__
-        raise ContextError(f"PostgreSQL cannot be used ({said}). Check the URL and the server.") from None
-
-
 def _imported(target: str) -> "LongTermMemory":
     from langgraph_ctx import ContextEngineer
+    from langgraph_ctx.evaluation.importing import imported
 
-    module, _, name = target.partition(":")
-    sys.path.append(str(Path.cwd()))
     try:
-        found = getattr(importlib.import_module(module), name or "engineer")
-    except Exception as error:
-        raise ContextError(
-            f"{target} cannot be imported ({cause(error)}). Give one like app.graph:engineer."
-        ) from error
+        found = imported(target if ":" in target else f"{target}:engineer")
+    except ContextError as problem:
+        raise ContextError(f"--engineer cannot be imported. {problem}") from problem
     if not isinstance(found, ContextEngineer):
         raise ContextError(f"{target} is a {type(found).__name__}. Name the app's ContextEngineer.")
     return found.memory

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from langgraph_ctx.cli.options import JsonOption
 from langgraph_ctx.window.problems import ContextError
 
 MAX_TOKENS = 4_000
@@ -26,7 +27,7 @@ def check(
     ],
     max_tokens: Annotated[int, typer.Option(min=1, metavar="N", help="The budget for a system prompt.")] = MAX_TOKENS,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Lint prompts. Exits with 1 on an error.
 
@@ -55,7 +56,7 @@ def show(
     state: Annotated[list[str] | None, typer.Option(metavar="VALUES", help=f"The graph's state: {_VALUES}")] = None,
     context: Annotated[list[str] | None, typer.Option(metavar="VALUES", help=f"The runtime context: {_VALUES}")] = None,
     step: Annotated[int, typer.Option(min=1, metavar="N", help="The number of the node's call.")] = 1,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Print the assembled prompt for a state.
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from langgraph_ctx.cli.inspect import HtmlOption, PriceAsOption, PricesOption
+from langgraph_ctx.cli.options import HtmlOption, PriceAsOption, PricesOption
 from langgraph_ctx.window.problems import ContextError
 
 

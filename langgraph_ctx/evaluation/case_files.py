@@ -14,7 +14,7 @@ import yaml
 
 from langgraph_ctx.evaluation import json_file
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS
-from langgraph_ctx.evaluation.json_file import MAX_DEPTH, Located
+from langgraph_ctx.evaluation.json_file import MAX_DEPTH, Located, decoded, line_error
 from langgraph_ctx.window.messages import printable
 from langgraph_ctx.window.problems import ContextError, ContextWarning
 
@@ -56,16 +56,8 @@ def read_rows(file: Path) -> list[Row]:
 
 
 def read_text(file: Path) -> str:
-    data = file.read_bytes()
-    try:
-        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise _error(file, line, 'this is not UTF-8 text. Save the file as UTF-8 ("CSV UTF-8" in Excel).') from None
-
-
-def _error(file: Path, line: int, problem: str) -> ContextError:
-    return ContextError(f"{file}, line {line}: {problem}")
+    text = decoded(file, file.read_bytes(), 'Save the file as UTF-8 ("CSV UTF-8" in Excel).')
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _list_key(value: Any, error: Callable[[str], ContextError]) -> str | None:
@@ -116,9 +108,9 @@ def _yaml_rows(file: Path) -> Iterator[Row]:
         documents = list(yaml.compose_all(text, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise _error(file, line, f"this is not valid YAML ({error.problem}).") from None
+        raise line_error(file, line, f"this is not valid YAML ({error.problem}).") from None
     except yaml.reader.ReaderError as error:
-        raise _error(file, text.count("\n", 0, error.position) + 1, "YAML allows no control character.") from None
+        raise line_error(file, text.count("\n", 0, error.position) + 1, "YAML allows no control character.") from None
     except (ValueError, OverflowError) as error:
         raise ContextError(f"{file}: this is not valid YAML ({error}).") from None
     except RecursionError:
@@ -143,7 +135,7 @@ class _YamlValues:
         self._file, self._count = file, 0
 
     def error_at(self, node: yaml.Node) -> Callable[[str], ContextError]:
-        return functools.partial(_error, self._file, node.start_mark.line + 1)
+        return functools.partial(line_error, self._file, node.start_mark.line + 1)
 
     def of(self, node: yaml.Node, depth: int = 0) -> Any:
         self._count += 1
@@ -199,7 +191,7 @@ def _csv_rows(file: Path) -> Iterator[Row]:
     line = 1
     try:
         for raw in reader:
-            error, line = functools.partial(_error, file, line), reader.line_num + 1
+            error, line = functools.partial(line_error, file, line), reader.line_num + 1
             cells = [cell.strip() for cell in raw]
             if not any(cells) or cells == header:
                 continue
@@ -213,7 +205,7 @@ def _csv_rows(file: Path) -> Iterator[Row]:
             elif sum(map(bool, cells)) > 1:  # a single cell above the header is a title
                 raise error(f"the header has no column 'query' or 'inputs', only {', '.join(cells)[:200]}.")
     except csv.Error as problem:
-        raise _error(file, line, f'this is not valid CSV ({problem}). Write a quote within quotes as "".') from None
+        raise line_error(file, line, f'this is not valid CSV ({problem}). Write a quote within quotes as "".') from None
 
 
 def _delimiter(text: str) -> str:

@@ -1,12 +1,12 @@
 """What a case may expect, and the form of each value. CSV gives everything as text, so text is accepted for all."""
 
-import difflib
 import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from langgraph_ctx.prompting.spelling import suggestion
 from langgraph_ctx.window.problems import ContextError
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -114,14 +114,8 @@ def expectations_in(row: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def nearest(name: str, known: Collection[str], cutoff: float = 0.6) -> str | None:
-    by_case = {key.lower(): key for key in known}
-    return next((by_case[key] for key in difflib.get_close_matches(name[:100].lower(), by_case, 1, cutoff)), None)
-
-
 def refuse_unknown(row: Mapping[str, Any], known: Collection[str]) -> None:
     for key in row:
         if key not in known:
-            guess = nearest(str(key), known)
-            fix = f"Did you mean {guess!r}?" if guess else f"Put notes under 'metadata'. Keys: {', '.join(known)}."
-            raise ContextError(f"{str(key)[:80]!r} is not a key here. {fix}")
+            fix = suggestion(str(key), known) or f" Put notes under 'metadata'. Keys: {', '.join(known)}."
+            raise ContextError(f"{str(key)[:80]!r} is not a key here.{fix}")

@@ -15,10 +15,10 @@ from langgraph_ctx.evaluation.case_keys import (
     converted,
     expectations_in,
     mapping,
-    nearest,
     refuse_unknown,
     text,
 )
+from langgraph_ctx.prompting.spelling import suggestion
 from langgraph_ctx.window.messages import checksum
 from langgraph_ctx.window.problems import ContextError
 
@@ -97,8 +97,8 @@ def _case(row: dict[str, Any]) -> Case:
         raise ContextError("'outputs' and 'reference_outputs' mean the same. Give one.")
     reference = converted("outputs", given.get("outputs", given.get("reference_outputs", {})), mapping)
     for key in reference.keys() - EXPECTATIONS.keys():
-        if guess := nearest(str(key), EXPECTATIONS, _MISSPELT):
-            raise ContextError(f"{key!r} in the outputs would be ignored. Did you mean {guess!r}?")
+        if hint := suggestion(str(key), EXPECTATIONS, _MISSPELT):
+            raise ContextError(f"{key!r} in the outputs would be ignored.{hint}")
     if twice := reference.keys() & row.keys() & EXPECTATIONS.keys():
         raise ContextError(f"{min(twice)!r} stands both in the outputs and beside them. Give it once.")
     expected = expectations_in({**row, **reference})
@@ -108,6 +108,11 @@ def _case(row: dict[str, Any]) -> Case:
     if "inputs" in given and short:
         raise ContextError(f"{next(iter(short))!r} cannot stand beside 'inputs'. Move it into them, or drop 'inputs'.")
     inputs = converted("inputs", given["inputs"], mapping) if "inputs" in given else short
+    rest = {key: value for key, value in inputs.items() if key not in EXPECTATIONS}
+    if len(rest) < len(inputs) and is_conversation(rest):
+        raise ContextError(
+            f"{min(inputs.keys() - rest.keys())!r} in the inputs would not be checked. Move it beside them."
+        )
     if "inputs" not in given or is_conversation(inputs):
         inputs, per_turn = _conversation(inputs)
         if any(per_turn):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph_ctx.evaluation.case_keys import nearest
 from langgraph_ctx.evaluation.prices import Prices, Rates, Tokens
 from langgraph_ctx.evaluation.watch import ModelCall, Seen
+from langgraph_ctx.prompting.spelling import suggestion
 from langgraph_ctx.window.messages import to_json
 from langgraph_ctx.window.schemas import OUR_PREFIX
 
@@ -131,8 +131,8 @@ def _no_tool(subject: Subject, names: list[str]) -> Verdict:
     if found:
         return False, f"it called {', '.join(found)}"
     for name in names:
-        if name not in known and (guess := nearest(name, [*known, *called], 0.85)):
-            raise CannotCheck(f"the target has no tool {name!r}. Did you mean {guess!r}?")
+        if name not in known and (hint := suggestion(name, [*known, *called], 0.85)):
+            raise CannotCheck(f"the target has no tool {name!r}.{hint}")
     return True, "it called no tool" if "*" in names else f"it did not call {', '.join(names)}"
 
 

@@ -63,7 +63,7 @@ def cost_within(dollars: float, prices: Price | None = None) -> Evaluator:
 
 
 def expectations(judge: Any = None, prices: Price | None = None, compare: bool = False) -> Evaluator:
-    """Checks what each case itself expects. With `compare`, its other reference outputs must match exactly."""
+    """Checks what each case itself expects. With `compare`, other reference outputs that no judge reads must match."""
     rates = rates_of(prices)
 
     def expectations(run: Any, example: Any) -> Feedback:
@@ -74,7 +74,7 @@ def expectations(judge: Any = None, prices: Price | None = None, compare: bool =
             turn = replace(whole, seen=replace(whole.seen, turns=whole.seen.turns[at : at + 1]), expected=expected)
             results += _checked(turn, f"turn {at + 1}: ")
         results += _checked(whole)
-        if compare and (wanted := free_outputs(reference)):
+        if compare and "judge" not in reference and (wanted := free_outputs(reference)):
             results.append(_exact(run, example, wanted))
         return {"results": results}
 

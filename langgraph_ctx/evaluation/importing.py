@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from langgraph_ctx.evaluation.case_keys import nearest
+from langgraph_ctx.prompting.spelling import suggestion
 from langgraph_ctx.window.messages import checksum
 from langgraph_ctx.window.problems import ContextError, cause
 
@@ -30,8 +30,8 @@ def imported(name: str) -> Any:
     try:
         return functools.reduce(getattr, attribute.split("."), module)
     except AttributeError:
-        guess = nearest(attribute, [key for key in vars(module) if not key.startswith("_")])
-        raise ContextError(f"{source} has no {attribute!r}." + (f" Did you mean {guess!r}?" if guess else "")) from None
+        hint = suggestion(attribute, [key for key in vars(module) if not key.startswith("_")])
+        raise ContextError(f"{source} has no {attribute!r}.{hint}") from None
 
 
 def located(error: BaseException) -> str:

@@ -76,12 +76,21 @@ def _read_text(file: Path) -> str:
             raise ContextError(f"{file}: the gzip data is damaged or cut short ({error}).") from None
     if len(data) > MAX_BYTES:
         raise ContextError(f"{file}: it holds more than {MAX_BYTES // 2**20} MiB. Split it, or replay a sample.")
+    return decoded(file, data, "Save the file as JSON in UTF-8.")
+
+
+def decoded(file: Path, data: bytes, fix: str) -> str:
+    """From UTF-8, 16 or 32, with or without a byte-order mark."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding, "replace")
-        problem = f"this is not {error.encoding.upper()} text ({error.reason}). Save the file as JSON in UTF-8."
+        problem = f"this is not {error.encoding.upper()} text ({error.reason}). {fix}"
         raise _error(file, before, len(before), problem) from None
+
+
+def line_error(file: Path, line: int, problem: str) -> ContextError:
+    return ContextError(f"{file}, line {line}: {problem}")
 
 
 def _storable(value: Any, depth: int) -> Any:
@@ -105,8 +114,7 @@ def _syntax_error(file: Path, text: str, start: int, error: json.JSONDecodeError
 
 
 def _error(file: Path, text: str, position: int, problem: str) -> ContextError:
-    line = text.count("\n", 0, position) + 1
-    return ContextError(f"{file}, line {line}: {problem}")
+    return line_error(file, text.count("\n", 0, position) + 1, problem)
 
 
 def _child(text: str, position: int, key: str | int) -> int:

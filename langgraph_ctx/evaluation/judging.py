@@ -16,16 +16,23 @@ from langgraph_ctx.window.problems import ContextError, cause
 
 def judge_model(model: Any) -> Any:
     """From a chat model, `path.py:attr`, or a name for `init_chat_model`."""
-    if not isinstance(model, str):
-        return model
-    if ".py:" in model:
-        return imported(model)
+    if isinstance(model, str):
+        model = imported(model) if ".py:" in model else _named(model)
+    if model is not None and not hasattr(model, "invoke"):
+        raise ContextError(f"The judge is a {type(model).__name__}. Give a chat model, or PROVIDER:MODEL.")
+    return model
+
+
+def _named(name: str) -> Any:
     from langchain.chat_models import init_chat_model
 
     try:
-        return init_chat_model(model)
+        return init_chat_model(name)
     except Exception as error:
-        raise ContextError(f"The judge {model!r} cannot be used ({cause(error)}). Give PROVIDER:MODEL.") from None
+        reason = cause(error).splitlines()[0]
+        raise ContextError(
+            f"The judge {name!r} cannot be used ({reason}). Give PROVIDER:MODEL or PATH.py:ATTR."
+        ) from None
 
 
 def verdict(subject: Subject, criteria: str) -> Verdict:

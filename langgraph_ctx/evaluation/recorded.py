@@ -13,6 +13,7 @@ from langgraph.store.base import BaseStore, GetOp, Item, Op, Result
 from pydantic import TypeAdapter
 
 from langgraph_ctx.memory.archive import Archive, threads
+from langgraph_ctx.memory.postgres import SCHEMES, open_postgres
 from langgraph_ctx.memory.store import STORE_FILE, scan
 from langgraph_ctx.window.problems import ContextError, cause
 from langgraph_ctx.window.record import Record
@@ -43,14 +44,14 @@ class Recorded:
 @contextmanager
 def open_storage(storage: str) -> Iterator[BaseStore]:
     """Read-only, so that a mistyped path creates nothing and a running app is not disturbed."""
-    if storage.startswith(("postgres://", "postgresql://")):
-        opened = _postgres(storage)
+    if storage.startswith(SCHEMES):
+        with open_postgres(storage, read_only=True) as store:
+            yield _BySearch(store)
     elif "://" in storage:
         raise ContextError(f"A {storage.partition('://')[0]}:// URL cannot be read. {_WHAT_TO_GIVE}")
     else:
-        opened = _sqlite(Path(storage).expanduser())
-    with opened as store:
-        yield store
+        with _sqlite(Path(storage).expanduser()) as store:
+            yield store
 
 
 @contextmanager
@@ -71,28 +72,6 @@ def _sqlite(given: Path) -> Iterator[BaseStore]:
             yield store
     except sqlite3.Error as error:
         raise ContextError(f"{path} cannot be read as a LangGraph store ({error}). {_WHAT_TO_GIVE}") from None
-
-
-@contextmanager
-def _postgres(url: str) -> Iterator[BaseStore]:
-    try:
-        import psycopg
-        from langgraph.store.postgres import PostgresStore
-        from psycopg.rows import dict_row
-    except ImportError:
-        raise ContextError("Reading Postgres needs an extra: pip install 'langgraph-ctx[postgres]'") from None
-    try:
-        given = psycopg.conninfo.conninfo_to_dict(url)
-    except psycopg.Error:  # its message would quote the password
-        raise ContextError("The Postgres URL is malformed. Write postgresql://USER:PASSWORD@HOST/DATABASE.") from None
-    patience = given.get("connect_timeout") or 10
-    try:
-        with psycopg.connect(url, autocommit=True, row_factory=dict_row, connect_timeout=patience) as connection:
-            connection.execute("SET default_transaction_read_only = on")
-            yield _BySearch(PostgresStore(connection))
-    except psycopg.Error as error:
-        reason = str(error).partition("\n")[0]
-        raise ContextError(f"Postgres cannot be read: {reason}. Give the URL of the app's PostgresStore.") from None
 
 
 class _BySearch(BaseStore):
@@ -124,11 +103,15 @@ def newest_threads(store: BaseStore) -> list[str]:
     return sorted(used, key=lambda name: -used[name])
 
 
-def require_thread(name: str, known: Sequence[str]) -> None:
-    if name not in known:
+def one_thread(name: str | None, known: Sequence[str]) -> str:
+    """The thread of that name or, with none given, the only one. `known` is newest first."""
+    if name is None and len(known) > 1:
+        raise ContextError(f"There are {len(known):,} threads. Add --thread ID; the newest is {known[0]!r}.")
+    if name is not None and name not in known:
         similar = [other for other in known if name.lower() in other.lower()]
         listed = ", ".join(map(repr, (similar or known)[:_NAMES_SHOWN]))
         raise ContextError(f"There is no thread {name!r}. {'Similar' if similar else 'The newest'}: {listed}.")
+    return known[0] if name is None else name
 
 
 def read_thread(store: BaseStore, thread: str, name: str | None = None) -> Recorded:

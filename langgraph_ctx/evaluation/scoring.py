@@ -1,6 +1,7 @@
 """Runs evaluators as LangSmith does, with its own code, and reads their scores as verdicts."""
 
 import copy
+import inspect
 import math
 import uuid
 from collections.abc import Sequence
@@ -32,10 +33,7 @@ class Scorer:
         theirs = [evaluator for item in found for evaluator in _listed(item)]
         for case in cases:
             _require_checks(case, bool(theirs), judge is not None)
-        # Our own evaluators read no reference outputs but `exact`, so beside them alone those would go unchecked.
-        compare = all(hasattr(evaluator, "described") for evaluator in theirs) and not any(
-            name_of(evaluator) == "judged" for evaluator in theirs
-        )
+        compare = not any(map(_reads_reference, theirs))  # or else the reference outputs would go unchecked
         everyone = [expectations(judge_model(judge), prices, compare), *theirs]
         self.names = [getattr(evaluator, "described", None) or name_of(evaluator) for evaluator in theirs]
         self.evaluators = [(name_of(evaluator), _adapted(evaluator)) for evaluator in everyone]
@@ -76,6 +74,15 @@ def _evaluated(evaluator: RunEvaluator, run: schemas.Run, row: schemas.Example, 
     call = evaluator.aevaluate_run if getattr(evaluator, "is_async", False) else evaluator.evaluate_run
     answer = within(timeout, lambda: settled(call(run, row)))
     return [answer] if isinstance(answer, EvaluationResult) else list(answer["results"])
+
+
+def _reads_reference(evaluator: Any) -> bool:
+    if hasattr(evaluator, "described"):  # one of ours
+        return name_of(evaluator) == "judged"
+    try:
+        return not inspect.signature(evaluator).parameters.keys() <= {"inputs", "outputs", "run"}
+    except (TypeError, ValueError):  # such as a RunEvaluator
+        return True
 
 
 def _listed(value: Any) -> list[Any]:

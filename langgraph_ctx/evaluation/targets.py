@@ -14,11 +14,11 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from langgraph_ctx.evaluation.background import settled
-from langgraph_ctx.evaluation.case_keys import nearest
 from langgraph_ctx.evaluation.cases import is_conversation
 from langgraph_ctx.evaluation.importing import imported, located
 from langgraph_ctx.evaluation.outputs import as_outputs, plain, reply_in, tool_calls_in
 from langgraph_ctx.evaluation.watch import Seen, Turn, Watcher
+from langgraph_ctx.prompting.spelling import suggestion
 from langgraph_ctx.window.problems import ContextError
 
 _OUR_STATE = ("ctx", "ctx_notes")
@@ -113,9 +113,8 @@ class Target:
             given = {"messages": _said(question)} if isinstance(question, str) else given
         # LangGraph would drop such a key without a word.
         if keys and (unknown := [key for key in given if key not in keys]):
-            guess = nearest(unknown[0], keys)
-            fix = f"Did you mean {guess!r}?" if guess else f"Give 'inputs' or 'state' with its keys: {', '.join(keys)}."
-            raise ContextError(f"the graph takes no input {unknown[0]!r}. {fix}")
+            fix = suggestion(unknown[0], keys) or f" Give 'inputs' or 'state' with its keys: {', '.join(keys)}."
+            raise ContextError(f"the graph takes no input {unknown[0]!r}.{fix}")
         return given
 
     def _run_function(self, attempt: Attempt) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """Declarative conditions. One that reads an absent key is undecided (None), which lets a permission fail closed."""
 
-import difflib
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any
 
 from langgraph_ctx.prompting.files import DEEPEST
+from langgraph_ctx.prompting.spelling import suggestion
 from langgraph_ctx.window.problems import ContextError
 
 Verdict = bool | None
@@ -60,11 +60,6 @@ def _validate_test(key: str, test: Any, depth: int) -> None:
         if name in _ORDER and _number(operand) is None:
             raise ContextError(f"`{spelling}` under {key!r} needs a number, not {operand!r:.60}.")
         _validate_test(key, operand, depth + 1)
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word[:100], list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def decide(when: Mapping[str, Any], lookup: Lookup) -> Verdict:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from langgraph_ctx.prompting.conditions import suggestion
 from langgraph_ctx.prompting.files import DEEPEST, PromptError, line_at
+from langgraph_ctx.prompting.spelling import suggestion
 
 _SCHEMAS = ("parameters", "input_schema", "inputSchema")  # OpenAI, Anthropic, MCP
 _KEYS = ("name", "description", "pinned", *_SCHEMAS)

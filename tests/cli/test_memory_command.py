@@ -60,6 +60,7 @@ def test_the_apps_own_engineer_brings_its_embedder_and_redact(run, tmp_path, mon
     run("add", "Drives car XY1", "--user", "ann", *app)
     assert run("reindex", *app) == (0, "Reindexed 3 texts.\n", "Embedding: 3 of 3\n")
     assert "Drives car ?" in run("search", "automobile", "--user", "ann", *app)[1]
+    assert "Drives car ?" in run("list", "--engineer", "memory_app.py:engineer")[1]
     del sys.modules["memory_app"]
 
 

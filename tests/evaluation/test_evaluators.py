@@ -176,3 +176,26 @@ def test_reported_usage_and_known_prices_win_over_estimates():
     (result,) = ev.evaluate([case], model).results
     assert [check.status for check in result.checks] == ["failed", "passed", "passed"]
     assert result.usage["cost"] == pytest.approx((2_000 * 2.5 + 8_000 * 1.25 + 100 * 10) / 1e6)
+
+
+def test_reference_outputs_are_compared_unless_something_else_reads_them():
+    row = {"outputs": {"answer": "Paris"}}
+
+    def target(inputs):
+        return "London"
+
+    assert status(row, target, [lambda outputs: True]) == "failed"
+    assert status(row, target, [lambda outputs, reference_outputs: True]) == "passed"
+    assert status(row, target, [lambda run, example: True]) == "passed"
+    assert status({**row, "judge": "It is a city."}, target, judge=ScriptedModel(default='{"pass": true}')) == "passed"
+
+
+def test_an_expectation_indented_into_the_inputs_stops_the_run():
+    with pytest.raises(ContextError, match="'expected_tool' in the inputs"):
+        ev.evaluate([{"inputs": {"query": "Hi", "expected_tool": "look"}, "must_not_contain": "sorry"}], str)
+
+
+@pytest.mark.parametrize("judge, message", [(len, "Give a chat model"), ("app:judge", r"^[^\n]*PATH.py:ATTR")])
+def test_a_judge_that_is_no_model_stops_the_run(judge, message):
+    with pytest.raises(ContextError, match=message):
+        status({"judge": "It is polite."}, judge=judge)

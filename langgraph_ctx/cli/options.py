@@ -1,0 +1,21 @@
+"""Arguments and options that mean the same in several commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+StorageArgument = Annotated[
+    str, typer.Argument(metavar="STORAGE", help="The app's storage folder, a SqliteStore's file, or a Postgres URL.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PricesOption = Annotated[
+    str | None,
+    typer.Option(metavar="IN,OUT[,READ[,WRITE]]", help="Your own prices, in dollars for a million tokens."),
+]
+PriceAsOption = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="Price every call as this model's, by genai-prices.")
+]
+HtmlOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the inspector as one self-contained page.")
+]
