@@ -10,6 +10,13 @@ from langgraph_ctx.window.problems import check_format
 FORMAT = 1
 
 
+def number(value: float) -> str:
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
+        if size <= abs(value) < size * 999.5:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
 def stamp(time: float) -> str:
     """A time as every piece of evidence spells it."""
     return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -88,7 +88,7 @@ def _summary(brief: Brief, suspects: list[Json], missing: list[Json]) -> str:
 def _with_gaps(summary: str, missing: list[Json]) -> str:
     """Whoever wrote the summary, it says what could not be read."""
     names = ", ".join(_unreadable(missing)[:5])
-    caveat = f"Some evidence is missing ({names}), which says nothing about health.".split()[:40] if names else []
+    caveat = f"Some evidence is missing ({names}), so a cause there is not ruled out.".split()[:40] if names else []
     words, room = summary.split(), SUMMARY_WORDS - len(caveat)
     return " ".join([*(words if len(words) <= room else [*words[: room - 1], "…"]), *caveat])
 

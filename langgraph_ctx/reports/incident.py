@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from langgraph_ctx.incident.evidence import number
 from langgraph_ctx.reports.terminal import inert
 
 Report = Mapping[str, Any]
@@ -60,13 +61,6 @@ def outcome_text(report: Report) -> str:
 
 def command_text(command: Sequence[str]) -> str:
     return inert(shlex.join(command))
-
-
-def number(value: float) -> str:
-    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
-        if size <= abs(value) < size * 999.5:
-            return f"{value / size:.3g}{suffix}"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
 def _suspect(rank: int, suspect: Report) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from langgraph_ctx.reports.incident import Report, caveats, command_text, number, outcome_text
+from langgraph_ctx.incident.evidence import number
+from langgraph_ctx.reports.incident import Report, caveats, command_text, outcome_text
 from langgraph_ctx.reports.terminal import inert
 
 WIDTH, HEIGHT = 340, 140

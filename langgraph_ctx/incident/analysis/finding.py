@@ -27,3 +27,7 @@ class Finding:
     gradual: bool = False
     blames: tuple[str, ...] = ()
     """The services that an error says it could not reach."""
+    signal: str = ""
+    """For a metric: its name without the service's, and its levels."""
+    before: float = 0.0
+    after: float = 0.0

@@ -101,7 +101,7 @@ def _finding(service: str, kind: Counted, log: ServiceLog, counts: LogCounts) ->
     if surge:
         return finding("log errors", Role.SYMPTOM, severity * surge.strength, "new error")
     if new and not severity and _STARTED.search(kind.message):
-        return finding("started", Role.CONTEXT, 0.35, "a start")
+        return finding("started", Role.CONTEXT, 0.35, "start-up line")
     if new:
         return finding("new line", Role.CONTEXT, 0.1 + 0.1 * severity, "new line")
     if severity == 1 and total >= max(10, log.ticks.total() / 5):

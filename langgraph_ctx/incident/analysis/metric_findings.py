@@ -9,7 +9,7 @@ import numpy as np
 
 from langgraph_ctx.incident.analysis.finding import Finding, Role
 from langgraph_ctx.incident.analysis.shifts import FEWEST_POINTS, Array, Scale, Shift, find_rise, level
-from langgraph_ctx.incident.evidence import Series, stamp
+from langgraph_ctx.incident.evidence import Series, number, stamp
 from langgraph_ctx.incident.sources.names import KINDS, kind_of
 
 _MOST_POINTS = 240
@@ -64,12 +64,21 @@ def track_of(series: Series, source: str = "metrics") -> Track | None:
         # A counter that fell was reset, and what it did in that step is unknown.
         times, values = times[1:][steps >= 0], (steps / np.maximum(np.diff(times), 1e-6))[steps >= 0]
         name += " per second"
-    if len(times) > _MOST_POINTS * 1.5:
-        edges = np.linspace(0, len(times), _MOST_POINTS, endpoint=False).astype(int)
-        sizes = np.diff(edges, append=len(times))
-        merged = values[edges + sizes - 1] if kind == "restarts" else np.add.reduceat(values, edges) / sizes
-        times, values = times[edges + sizes - 1], merged
-    return Track(series.service, name, kind, times, values, source)
+    # An export writes 0 for the latency of no requests. A series that starts out at 0 alone is really that quick.
+    if kind == "latency" and (values[: len(values) // 3] > 0).any():
+        times, values = times[values > 0], values[values > 0]
+    track = Track(series.service, name, kind, times, values, source)
+    return _thinned(track, (times[-1] - times[0]) / _MOST_POINTS) if len(times) > _MOST_POINTS * 1.5 else track
+
+
+def _thinned(track: Track, step: float) -> Track:
+    """One point for each `step` seconds that have any."""
+    slots = np.floor((track.times - track.times[0]) / step + 1e-6)
+    edges = np.unique(slots, return_index=True)[1]
+    sizes = np.diff(edges, append=len(slots))
+    last = edges + sizes - 1
+    values = track.values[last] if track.kind == "restarts" else np.add.reduceat(track.values, edges) / sizes
+    return replace(track, times=track.times[last], values=values)
 
 
 def _is_counter(name: str, kind: str, values: Array) -> bool:
@@ -89,12 +98,16 @@ def _is_counter(name: str, kind: str, values: Array) -> bool:
 def read_tracks(tracks: Sequence[Track]) -> list[Reading]:
     peers: dict[str, list[Track]] = defaultdict(list)
     longest: dict[str, Track] = {}
-    for track in tracks:
+    for track in sorted(tracks, key=lambda track: track.times[-1] - track.times[0]):
         peers[_family(track)].append(track)
-        if len(track.times) > len(longest.setdefault(track.service, track).times):
+        longest[""] = track
+        if track.kind != "errors":
             longest[track.service] = track
     floors = {family: _negligible(members) for family, members in peers.items() if len(members) > 2}
-    readings = [_read(_with_zeros(track, longest[track.service]), floors.get(_family(track))) for track in tracks]
+    readings = [
+        _read(_with_zeros(track, longest.get(track.service, longest[""])), floors.get(_family(track)))
+        for track in tracks
+    ]
     growth = {
         reading.track.service: reading.after / reading.before
         for reading in readings
@@ -112,17 +125,25 @@ def _negligible(peers: Sequence[Track]) -> float:
 
 
 def _family(track: Track) -> str:
-    return track.name.removeprefix(track.service).partition("{")[0]
+    return f"{track.kind} {track.name.removeprefix(track.service).partition('{')[0]}"
 
 
 def _with_zeros(track: Track, longest: Track) -> Track:
-    """A count of errors often does not exist until the first error."""
-    earlier = longest.times[longest.times < track.times[0] - longest.step]
-    if track.kind != "errors" or not len(earlier):
+    """A count of errors often exists only while there are errors, and one burst would then seem to last for ever."""
+    if track.kind != "errors" or not longest.step:
         return track
-    if (step := track.step) > longest.step > 0:
-        earlier = earlier[:: round(step / longest.step)]
-    return replace(track, times=np.append(earlier, track.times), values=np.append(0 * earlier, track.values))
+    step = max(longest.step, float(np.quantile(np.diff(track.times), 0.25)) if len(track.times) > 3 else 0)
+    grid = longest.times[:: round(step / longest.step)]
+    after = np.searchsorted(track.times, grid)
+    edges = np.concatenate(([-np.inf], track.times, [np.inf]))
+    # A scrape or two that went missing are no sign of health.
+    empty = grid[np.minimum(grid - edges[after], edges[after + 1] - grid) > 2 * step]
+    times = np.concatenate((track.times, empty, grid[(grid < track.times[0] - step / 2) & ~np.isin(grid, empty)]))
+    values = np.pad(track.values, (0, len(times) - len(track.times)))
+    order = np.argsort(times)
+    filled = replace(track, times=times[order], values=values[order])
+    # Points count as time, so a burst must not have more of them than the calm around it.
+    return _thinned(filled, step) if 0 < track.step < step / 1.5 else filled
 
 
 def _net_of_load(reading: Reading, growth: float) -> Reading:
@@ -157,6 +178,7 @@ def _read(track: Track, negligible: float | None) -> Reading:
     strength = shift.strength * (0.6 if kind == "other" and after < before else 1)
     onset = float(times[shift.start])
     finding = Finding(track.service, track.source, kind, role, onset, strength, headline, text, shift.gradual)
+    finding = replace(finding, signal=track.name.removeprefix(track.service), before=before, after=after)
     return Reading(track, before, after, text, finding)
 
 
@@ -179,7 +201,8 @@ def _shift(track: Track, negligible: float | None) -> Shift | None:
         return find_rise(values, step, Scale(steadiness=0.01, power=2.5))
     if track.kind == "latency":
         return find_rise(values, step, Scale())
-    shifts = [find_rise(values, step, Scale(negligible=negligible))]
+    # CPU has a ceiling, so a hog can only multiply it a few times, where latency has none.
+    shifts = [find_rise(values, step, Scale(negligible=negligible, power=1.4 if track.kind == "cpu" else 1))]
     if track.kind in ("traffic", "other"):
         shifts.append(find_rise(1 / (values / top + 0.05), step, Scale()))
     return max(filter(None, shifts), key=lambda shift: shift.strength, default=None)
@@ -203,10 +226,3 @@ def silences(tracks: Iterable[Track]) -> Iterator[Finding]:
         role, last = Role.LOCAL if telling else Role.CONTEXT, float(track.times[-1])
         text = f"{track.service} has reported no metrics since {stamp(last)}, while other services have."
         yield Finding(track.service, "metrics", "gone", role, last + track.step, 0.95, "its metrics stopped", text)
-
-
-def number(value: float) -> str:
-    for size, letter in ((1e12, "T"), (1e9, "G"), (1e6, "M")):
-        if size <= abs(value) < 1e15:
-            return f"{value / size:.3g}{letter}"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"

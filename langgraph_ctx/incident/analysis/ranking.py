@@ -1,12 +1,12 @@
 """Tell the service that is the source from those that are its victims."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from langgraph_ctx.incident.analysis.finding import Finding, Role
+from langgraph_ctx.incident.analysis.guesses import ENTRY, may_wait_for
 from langgraph_ctx.incident.analysis.services import Calls
 from langgraph_ctx.incident.evidence import Change
 
@@ -31,8 +31,7 @@ _WEIGHTS = {
 }
 # What it takes to say that something is wrong. Resources and unnamed signals move for many innocent reasons.
 _ENOUGH = 0.45
-_DOUBTFUL = {"cpu": 0.7, "memory": 0.75, "disk": 0.55, "saturation": 0.7, "other": 0.85, "restarts": 0.8}
-_ENTRY = re.compile(r"(?i)front|gateway|ingress|proxy|nginx|\bedge\b|\bweb\b|\bui\b|load.?(?:gen|test|balancer)")
+_DOUBTFUL = {"cpu": 0.7, "memory": 0.75, "disk": 0.4, "saturation": 0.7, "other": 0.85, "restarts": 0.8}
 _DOWN = ("up", "gone", "crash", "restarts")
 _MOST_SUSPECTS = 5
 
@@ -94,6 +93,8 @@ def rank(scene: Scene) -> tuple[float | None, list[Case]]:
     _suspect_the_unseen(cases, calls, scene)
     for case in cases.values():
         _explain(case, cases, calls, scene)
+        if case.service not in scene.calls:
+            _guess(case, cases, scene)
     for case in cases.values():
         case.score = _score(case, cases, calls, scene)
     ranked = sorted(cases.values(), key=lambda case: (-case.score, case.onset, case.service))
@@ -188,6 +189,9 @@ def _cases(scene: Scene, onset: float) -> dict[str, Case]:
             kinds = {one.kind: weight(one) for one in reversed(case.findings) if one.role is role}
             if role is Role.CONTEXT:
                 kinds = {kind: value for kind, value in kinds.items() if kind in ("standing", "started", "quiet")}
+            elif {one.kind for one in case.findings if one.role is not Role.CONTEXT} == {"disk"}:
+                # Snapshots and compactions come at any time. Disk work that hurts costs CPU or time as well.
+                kinds = {kind: 0.6 * value for kind, value in kinds.items()}
             first, second, *_ = *sorted(kinds.values(), reverse=True), 0.0, 0.0
             totals[role] = first + 0.15 * second
         case.local, case.symptom, case.hint = totals[Role.LOCAL], totals[Role.SYMPTOM], totals[Role.CONTEXT]
@@ -226,7 +230,7 @@ def _accuse(cases: dict[str, Case], scene: Scene) -> list[tuple[str, str]]:
         above = scene.calls.above(case.service)
         for finding in case.findings:
             for name in finding.blames:
-                if name not in below and (name in above or _ENTRY.search(name)):
+                if name not in below and (name in above or ENTRY.search(name)):
                     continue
                 accused = cases.setdefault(name, Case(name, onset=finding.onset))
                 # A service that looks well by its own metrics may be named only because its caller is misconfigured.
@@ -280,6 +284,15 @@ def _explain(case: Case, cases: dict[str, Case], calls: Calls, scene: Scene) -> 
             case.explained, case.victim_of, worst = share, name, other.trouble
 
 
+def _guess(case: Case, cases: dict[str, Case], scene: Scene) -> None:
+    """With no graph, the signals hint at who waits for whom. A guess goes only half as far as knowing."""
+    for other in cases.values():
+        if case.symptom and other is not case and may_wait_for(case.findings, other.findings, _tolerance(scene)):
+            share = 0.5 * min(other.trouble / (0.7 * min(case.symptom, 0.8)), 1.0) ** 2
+            if share > case.explained:
+                case.explained, case.victim_of = share, other.service
+
+
 def _reaches(caller: str, callee: str, cases: dict[str, Case], calls: Calls, scene: Scene) -> bool:
     """Whether trouble could have travelled between the two without passing a service that is known to be well."""
     return any(
@@ -292,7 +305,7 @@ def _score(case: Case, cases: dict[str, Case], calls: Calls, scene: Scene) -> fl
     felt = case.is_felt or case.affected or not any(other.symptom > 0.3 for other in cases.values())
     local = case.local * (1 - 0.4 * case.explained) * (1 if felt else 0.6 if case.service in calls else 0.85)
     symptom = max(case.symptom, case.accused) * (1 - 0.8 * case.explained)
-    if not calls.callees(case.service) and _ENTRY.search(case.service):
+    if not calls.callees(case.service) and ENTRY.search(case.service):
         # With no graph to say so, the front door is still where everyone else's trouble shows.
         symptom *= 0.6
     score = max(local, symptom, case.hint) + 0.45 * max(min(local, symptom) - 0.2, 0)

@@ -118,6 +118,8 @@ def _weigh(values: Array, step: float, start: int, end: int, gradual: bool, scal
     else:
         persistence = 0.8 * maturity**2 if raised.mean() * (end - start) >= LASTING * n else 0.0
     persistence *= min(raised.mean() / 0.7, 1.0)
+    # A short baseline has not shown what the series usually does.
+    persistence *= min(start / (0.2 * n), 1.0) ** 0.5
     surprise = math.log10(max((after - before) / noise / 2, 1)) / 2
     size = scale.power * math.log10(max((after + negligible) / (before + negligible), 1)) / 1.3
     strength = float(persistence * math.sqrt(_soft(surprise) * _soft(size)))

@@ -81,7 +81,7 @@ def _suspect(case: Case, cases: list[Case], exhibits: _Exhibits) -> Suspect:
         sentences.append(f"{'This' if signs else 'The trouble'} began {when} the {what}")
     if accusers := sorted(case.accusers, key=lambda one: -one.strength):
         handles += [exhibits.finding(one) for one in accusers[: 2 if leading else 1]]
-        sentences.append(f"Errors of {_listed([one.service for one in accusers])} name it")
+        sentences.append(f"Errors in the log of {_listed([one.service for one in accusers])} name it")
     elif case.witnesses:
         handles += [exhibits.finding(one) for one in case.witnesses[:3]]
         sentences.append("Nothing measures its requests, and all its callers are in trouble")
@@ -90,11 +90,14 @@ def _suspect(case: Case, cases: list[Case], exhibits: _Exhibits) -> Suspect:
         handles.append(exhibits.cite("dependencies", case.service, f"{case.service} depends on {case.victim_of}."))
     elif case.affected:
         text = f"{case.service} is a dependency of {_listed(case.affected)}."
-        sentences.append(f"Trouble in {_listed(case.affected)} can have spread from it")
+        sentences.append(f"Trouble in {_listed(case.affected)} may have spread from it")
         handles.append(exhibits.cite("dependencies", case.service, text))
+    elif case.explained > 0.3:
+        sentences.append(f"It may only be waiting for {case.victim_of}")
     if leading:
-        # The cause may be one routine line, such as a reloaded setting.
-        new = (one for one in case.findings if one.kind in ("new line", "started"))
+        # The cause may be one routine line, such as a reloaded setting. One from before the blamed change is not.
+        since = min(change.time, case.onset) - 5 if change else 0
+        new = (one for one in case.findings if one.kind in ("new line", "started") and one.onset >= since)
         handles += [exhibits.finding(one) for one in sorted(new, key=lambda one: abs(one.onset - case.onset))[:2]]
 
     margin = case.score / cases[1].score if len(cases) > 1 else math.inf

@@ -1,5 +1,6 @@
 """Turn the lines of one log into timed events, whatever wrote or wrapped them."""
 
+import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -46,6 +47,14 @@ def events(lines: Iterable[str], clock: LineClock, service: str, fixed: bool) ->
         time, parts, size = time if when is None else when, [text], len(text)
     if parts:
         yield LogLine(owner, time, "\n".join(parts))
+
+
+def csv_records(lines: Iterable[str]) -> Iterator[str]:
+    """The rows of a table with a header, as JSON Lines."""
+    rows = csv.reader(lines)
+    header = [name.strip().lower() for name in next(rows, ())]
+    for row in rows:
+        yield json.dumps({name: cell for name, cell in zip(header, row, strict=False) if cell}, ensure_ascii=False)
 
 
 def _read(line: str, clock: LineClock) -> tuple[str, float | None, str]:

@@ -1,5 +1,6 @@
-"""Logs from files: plain or JSON Lines, gzipped or not, with their rotated predecessors."""
+"""Logs from files: plain, JSON Lines or CSV, gzipped or not, with their rotated predecessors."""
 
+import csv
 import glob
 import gzip
 import io
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from langgraph_ctx.incident.evidence import LogLine, Missing, Period, stamp
-from langgraph_ctx.incident.sources.log_events import events
+from langgraph_ctx.incident.sources.log_events import csv_records, events
 from langgraph_ctx.incident.sources.names import is_wanted, without_replica
 from langgraph_ctx.incident.sources.times import LineClock, zone_of
 from langgraph_ctx.window.problems import ContextError
@@ -22,7 +23,7 @@ _LONGEST_LINE = 64 * 1024
 _MOST_FILES = 5_000
 _DAY = 86_400
 _ROTATION = r"(?:\.\d{1,4}|[-._]\d{4}-?\d\d-?\d\d(?:[-_T.][\d.-]{1,16})?)"
-_SUFFIXES = ("", ".log", ".jsonl", ".json", ".ndjson", ".txt", ".out", ".err")
+_SUFFIXES = ("", ".log", ".jsonl", ".json", ".ndjson", ".csv", ".txt", ".out", ".err")
 _ENDING = re.compile(rf"{_ROTATION}?({'|'.join(map(re.escape, _SUFFIXES[1:]))})?{_ROTATION}?(?:\.gz)?$")
 _ROLE = re.compile(r"app|application|access|error|server|current|main|output|std(?:out|err)|logs?|\d+")
 _KUBELET = re.compile(r"([a-z0-9.-]+)_[a-z0-9-]+_[a-z0-9-]+-[0-9a-f]{64}")
@@ -63,7 +64,7 @@ class LogFiles:
                 except TimeoutError:
                     yield Missing("logs", f"Reading stopped in {file} after {self._timeout:g} s. Name fewer files.")
                     return
-                except (OSError, EOFError, zlib.error) as error:
+                except (OSError, EOFError, zlib.error, csv.Error) as error:
                     reason = getattr(error, "strerror", None) or error
                     yield Missing("logs", f"{file} could not be read to its end: {reason}.")
 
@@ -75,7 +76,9 @@ class LogFiles:
             return
         clock, tail = LineClock(self._zone, (period.start + period.end) / 2), [""]
         last, inside = None, False
-        for event in events(_lines(file, deadline, tail), clock, owner or _service_of(file), bool(owner)):
+        lines = _lines(file, deadline, tail)
+        lines = csv_records(lines) if _base(file).endswith(".csv") else lines
+        for event in events(lines, clock, owner or _service_of(file), bool(owner)):
             last = event.time
             if period.start <= last <= period.end:
                 inside = True
@@ -86,7 +89,8 @@ class LogFiles:
                 "logs", f"{file} has no times that could be read as UTF-8. It ends: {tail[0][:200].strip()!r}"
             )
         elif last is not None and not inside and not rotated and service is None:
-            yield Missing("logs", f"{file} has nothing in this period. It ends at {stamp(last)}; check its time zone.")
+            advice = "For a past incident give its time (--at); otherwise check its time zone."
+            yield Missing("logs", f"{file} has nothing in this period. It ends at {stamp(last)}. {advice}")
 
 
 def _lines(file: Path, deadline: float, tail: list[str]) -> Iterator[str]:
@@ -141,4 +145,9 @@ def _service_of(file: Path) -> str:
 
 
 def _is_log(file: Path) -> bool:
-    return not file.name.startswith(".") and Path(_base(file)).suffix in _SUFFIXES
+    return not file.name.startswith(".") and Path(_base(file)).suffix in _SUFFIXES and not _is_other_table(file)
+
+
+def _is_other_table(file: Path) -> bool:
+    """Exports of metrics and traces often lie beside those of logs."""
+    return _base(file).endswith(".csv") and "log" not in f"{file.parent.name} {file.name}".lower()

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 SERVICE_LABELS = (
@@ -10,6 +11,8 @@ SERVICE_LABELS = (
     "destination_workload",
     "service",
     "service_name",
+    "svc",
+    "microservice",
     "app",
     "application",
     "app_kubernetes_io_name",
@@ -18,8 +21,11 @@ SERVICE_LABELS = (
     "container_label_com_docker_compose_service",
     "pod",
     "container",
+    "container_name",
     "job",
 )
+# An export may put every signal in one metric, and name it in a label.
+SIGNAL_LABELS = ("metric", "metric_name", "signal", "kpi")
 # Kubernetes puts its own exporters' names on what they report about others.
 _NO_SERVICE = re.compile(r"unknown$|.*(?:kubelet|kube-state-metrics|cadvisor)$")
 # Kubernetes leaves vowels out of its random suffixes.
@@ -50,6 +56,27 @@ def service_in(labels: Mapping[str, str], wanted: Sequence[str] = SERVICE_LABELS
             # OpenTelemetry and the Prometheus operator write a job as namespace/name.
             return value.rpartition("/")[2] if label == "job" else value
     return ""
+
+
+def services_in_names(metrics: Collection[str]) -> dict[str, tuple[str, str]]:
+    """The service and signal of names such as cart_cpu and user_db_cpu, by the endings that they share."""
+    splits = {
+        name: [(name[: at.start()], name[at.end() :]) for at in re.finditer("(?<=.)[_:]", name)] for name in metrics
+    }
+    shared = Counter(signal for options in splits.values() for _, signal in options)
+    found = {}
+    for name, options in splits.items():
+        signals = [
+            (service, signal)
+            for service, signal in options
+            if shared[signal] > 1 and kind_of(signal) != "other" and not re.match("service_|svc_", signal)
+        ]
+        if signals:
+            found[name] = max(signals, key=lambda option: shared[option[1]])
+    services = {service for service, _ in found.values()}
+    # A signal that few have, or of no known kind, belongs to a service that other names have shown.
+    known = {name: options for name in splits if (options := [one for one in splits[name] if one[0] in services])}
+    return {name: found.get(name, options[-1]) for name, options in known.items()}
 
 
 @lru_cache(maxsize=4_096)

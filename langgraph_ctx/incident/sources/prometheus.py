@@ -11,9 +11,10 @@ import httpx
 
 from langgraph_ctx.incident.evidence import Missing, Period, Series
 from langgraph_ctx.incident.sources.endpoint import Endpoint, Refused
-from langgraph_ctx.incident.sources.names import SERVICE_LABELS, is_wanted, kind_of, service_in, without_replica
+from langgraph_ctx.incident.sources.names import SERVICE_LABELS, is_wanted, without_replica
 from langgraph_ctx.incident.sources.promql import Query, default_queries, for_service
 from langgraph_ctx.incident.sources.protocols import SourceError
+from langgraph_ctx.incident.sources.range_vector import series_of
 from langgraph_ctx.window.problems import ContextError
 
 _POINTS = 240
@@ -22,7 +23,6 @@ _MOST_SERIES = 2_000
 _MOST_SERVICES = 200
 _TIMEOUTS_PER_READ = 12
 _USUAL_SCRAPE = 30.0
-_REPLICA_LABELS = {"__name__", "instance", "namespace", *SERVICE_LABELS}
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -44,7 +44,7 @@ class Prometheus:
         timeout: float = 10.0,
         step: float | None = None,
     ) -> None:
-        self._endpoint = Endpoint("Prometheus", url, token_env, timeout)
+        self._endpoint = Endpoint("Prometheus", re.sub(r"/api/v1/?$", "", str(url)), token_env, timeout)
         if service_label and not re.fullmatch(r"[a-zA-Z_]\w*", service_label, re.A):
             raise ContextError(f"{service_label!r} is no Prometheus label. Give one such as service, app or job.")
         if step is not None and not step > 0:
@@ -56,13 +56,15 @@ class Prometheus:
     def series(self, period: Period, service: str | None = None) -> list[Series | Missing]:
         with self._endpoint.connect() as client:
             reading = _Reading(self._endpoint, client, self._labels)
-            names = None if self._queries else reading.values_of("__name__", period)
-            queries = self._queries or default_queries(names, self._labels)
+            names, queries = None, self._queries
+            if not queries:
+                names, jobs = reading.values_of("__name__", period), reading.values_of("job", period) or set()
+                queries = default_queries(names, self._labels, one_job=len(jobs - {"prometheus"}) < 2)
             scrape = reading.scrape_interval(period, names, queries)
             found = list(reading.run(queries, period, service, self._step, scrape))
             start = min((one.times[0] for one in found if isinstance(one, Series)), default=period.start)
             # A young server or a short recording would get only a few of the points.
-            if not self._step and period.end - start < (period.end - period.start) / 4:
+            if not self._step and period.end - start < (period.end - period.start) / 2:
                 start -= (period.end - period.start) / _POINTS
                 found = list(reading.run(queries, Period(start, period.end), service, None, scrape))
         return found
@@ -131,8 +133,13 @@ class _Reading:
             if len(found) > _MOST_SERIES:
                 yield Missing("metrics", f"{query.name}: only {_MOST_SERIES} of {len(found)} series were read.")
             if not found and not query.kind:
-                yield Missing("metrics", f"{query.name}: no series with a service's name in this period.")
-            yield from (one for one in found[:_MOST_SERIES] if is_wanted(one.service, service))
+                advice = (
+                    "For a past incident give its time (--at). If no usual label names the service, set service_label."
+                )
+                yield Missing("metrics", f"{query.name}: no series with a service's name in this period. {advice}")
+            yield from (
+                one for one in found[:_MOST_SERIES] if isinstance(one, Missing) or is_wanted(one.service, service)
+            )
 
     def _services(self, text: str, period: Period) -> list[str]:
         """The values of the label that $service is matched with, less what the query puts around it."""
@@ -145,34 +152,12 @@ class _Reading:
                 return sorted(values)
         raise Refused("the server lists no values for the label that $service is matched with.")
 
-    def _range(self, query: Query, text: str, bounds: Mapping[str, object], service: str) -> list[Series]:
+    def _range(self, query: Query, text: str, bounds: Mapping[str, object], service: str) -> list[Series | Missing]:
         data = self._get("query_range", query=text, **bounds)
-        merged: dict[tuple[str, str], dict[float, float]] = {}
-        kind = query.kind or kind_of(query.name)
-        if kind == "other":
-            kind = "errors" if re.search(r'"5(?:\.\.|xx|\\)', text) else kind_of(re.sub(r"\{.*?\}", "", text))
-        # Replicas come and go. Their traffic adds up, and otherwise the worst of them counts.
-        merge: Any = {"traffic": lambda a, b: a + b, "up": min}.get(kind, max)
         try:
-            for row in data["result"]:
-                labels = row["metric"]
-                rest = [f"{k}={v}" for k, v in sorted(labels.items()) if k not in {*_REPLICA_LABELS, *self._labels}]
-                owner = service or service_in(labels, self._labels)
-                if not owner and len(rest) == 1 and len(self._labels) > 1:
-                    owner = rest.pop().partition("=")[2]
-                if not owner:
-                    continue
-                points = merged.setdefault((owner, query.name + (f"{{{','.join(rest)}}}" if rest else "")), {})
-                for when, value in ((float(when), float(value)) for when, value in row["values"]):
-                    if math.isfinite(value):
-                        points[when] = merge(points[when], value) if when in points else value
+            return series_of(data["result"], query, service, self._labels)
         except _MALFORMED:
             raise Refused("the answer is not a Prometheus range vector.") from None
-        return [
-            Series(owner, name, sorted(points), [points[when] for when in sorted(points)], kind)
-            for (owner, name), points in merged.items()
-            if points
-        ]
 
     def _get(self, path: str, **params: object) -> Any:
         if time.monotonic() > self._deadline:

@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from langgraph_ctx.incident.sources.names import kind_of
+from langgraph_ctx.incident.sources.names import SIGNAL_LABELS, kind_of, services_in_names
 
-_MOST_RAW = 400
+_MOST_RAW = 1_000
 _STATUS_LABELS = ("code", "status", "status_code", "response_code", "http_status_code", "http_response_status_code")
 _FAILED = (
     *(f'{label}=~"5..|(?i:(status_code_)?error)"' for label in _STATUS_LABELS),
@@ -51,6 +52,8 @@ class Query(NamedTuple):
     name: str
     text: str
     kind: str = ""
+    service: str = ""
+    """Whose series these are, if their labels do not say."""
 
 
 def escaped(service: str, regex: bool) -> str:
@@ -69,8 +72,11 @@ def for_service(text: str, service: str) -> str:
     return re.sub(r"""([=!]~\s*)?(?:"((?:[^"\\]|\\.)*)"|'([^'\\]*)')""", fill, text)
 
 
-def default_queries(names: Collection[str] | None, labels: Sequence[str]) -> list[Query]:
-    """Queries for the metrics that a server has. With no list of them, those of the plainest convention."""
+def default_queries(names: Collection[str] | None, labels: Sequence[str], one_job: bool = False) -> list[Query]:
+    """Queries for the metrics that a server has. With no list of them, those of the plainest convention.
+
+    Where `one_job` reports them all, the services may be in the metrics' names.
+    """
     if names is None:
         names = {"http_requests_total", "http_request_duration_seconds_bucket", *_RESOURCES}
     by = ", ".join(labels)
@@ -80,16 +86,21 @@ def default_queries(names: Collection[str] | None, labels: Sequence[str]) -> lis
     # Beside a known convention, other metrics are read only if their names say that they matter.
     telling = sorted(name for name in unknown if kind_of(name) != "other")
     raw = telling[:20] if queries else [*telling, *sorted(set(unknown) - set(telling))][:_MOST_RAW]
+    named = services_in_names(raw) if one_job and not queries else {}
+    if sum(count > 1 for count in Counter(service for service, _ in named.values()).values()) < 3:
+        named = {}
     for metric, (name, text) in _RESOURCES.items():
         if metric in names:
             queries.append(Query(name, text.format(by=by, metric=metric, only=_CONTAINERS)))
     for name in filter(re.compile(r"[a-zA-Z_:][\w:]*", re.A).fullmatch, raw):
+        service, signal = named.get(name, ("", name))
         if name.endswith("_count") and f"{(base := name.removesuffix('_count'))}_sum" in names:
-            queries.append(Query(base, _mean(base, by)))
+            signal, text = signal.removesuffix("_count"), _mean(base, by)
         elif name.endswith("_total"):
-            queries.append(Query(f"{name.removesuffix('_total')}_rate", f"sum by ({by}) (rate({name}[$window]))"))
+            signal, text = f"{signal.removesuffix('_total')}_rate", f"sum by ({by}) (rate({name}[$window]))"
         else:
-            queries.append(Query(name, f"max by ({by}) ({name})"))
+            text = f"max by ({by}, {', '.join(SIGNAL_LABELS)}) ({name})"
+        queries.append(Query(signal, text, service=service))
     return queries
 
 

@@ -130,3 +130,53 @@ def test_one_crash_is_enough_if_nothing_follows_it():
     crash = lines("orders", "FATAL java.lang.OutOfMemoryError", ONSET, ONSET + 1)
     found = brief(logs=[*lines("shop", "INFO served"), *lines("orders", "INFO served", end=ONSET), *crash])
     assert [(one.service, "OutOfMemoryError" in one.reason) for one in found.suspects] == [("orders", True)]
+
+
+@pytest.mark.parametrize("step", [1, 15])
+def test_errors_that_exist_only_during_a_burst_are_zero_around_it(step):
+    def errors(start, end):
+        times = np.arange(start, end, step)
+        return Series("orders", "errors", times, np.full(len(times), 0.3))
+
+    steady = series("orders", "rps", 10, step=step)
+    assert not brief([steady, errors(ONSET, ONSET + 70)]).suspects
+    assert brief([steady, errors(ONSET, NOW)]).suspects[0].service == "orders"
+    assert brief([series("shop", "rps", 10, step=step), errors(ONSET, NOW)]).suspects[0].service == "orders"
+
+
+def test_a_latency_of_zero_means_no_requests():
+    idle = series("orders", "latency", 10)
+    idle.values[(idle.times < ONSET) & (np.arange(len(idle.times)) % 20 > 0)] = 0
+    assert not brief([idle]).suspects
+
+
+def test_with_no_graph_the_usually_quicker_service_is_the_callee():
+    found = brief([series("orders", "p50", 40, 1200), series("ledger", "p50", 10, 150)])
+    assert [one.service for one in found.suspects] == ["ledger", "orders"]
+    assert "may only be waiting for ledger" in found.suspects[1].reason
+
+
+def test_with_no_graph_a_cpu_hog_comes_before_a_service_that_only_slowed():
+    metrics = [series("orders", "p50", 10, 200), series("ledger", "p50", 10, 25), series("ledger", "cpu", 5, 20)]
+    assert brief(metrics).suspects[0].service == "ledger"
+
+
+def test_disk_work_that_costs_nothing_is_no_incident_and_does_not_outrank_a_slow_service():
+    assert not brief([series("store", "diskio", 0, 3e4), series("ledger", "p50", 8)]).suspects
+    assert brief([series("store", "diskio", 0, 3e4), series("ledger", "p50", 8, 60)]).suspects[0].service == "ledger"
+
+
+def test_a_calm_first_few_minutes_count_for_less_than_a_long_baseline():
+    early, late = (brief([series("orders", "p50", 10, 200, onset=at)]).suspects[0] for at in (NOW - 3240, ONSET))
+    assert early.score < 0.9 * late.score
+
+
+def test_a_rare_line_from_before_the_blamed_change_is_not_cited():
+    logs = [
+        *lines("ledger", "INFO served"),
+        *lines("ledger", "INFO coupon expired", ONSET - 100, ONSET - 99),
+        *lines("ledger", "INFO pool size is now 1", ONSET - 50, ONSET - 49),
+    ]
+    found = brief(slow_chain(), logs, [Change("ledger", ONSET - 60)], CHAIN)
+    cited = " ".join(one.text for one in found.evidence if one.handle in found.suspects[0].evidence)
+    assert "pool size" in cited and "coupon" not in cited

@@ -124,6 +124,11 @@ def test_a_service_name_stays_a_label_value(prometheus, matcher):
     assert {one.service for one in source.series(HOUR)} == {"cart", "checkout", ODD}
 
 
+def test_the_url_may_end_with_the_path_of_the_api(prometheus):
+    (series,) = Prometheus(f"{prometheus}/api/v1/", {"c": "http_requests_total"}).series(HOUR, "cart")
+    assert isinstance(series, Series)
+
+
 def test_a_bad_query_costs_only_itself(prometheus):
     bad, empty, good = Prometheus(prometheus, {"a": "sum(", "b": "nothing", "c": "http_requests_total"}).series(
         HOUR, "cart"
