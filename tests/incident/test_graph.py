@@ -36,7 +36,7 @@ def alert(shop, status="firing", **labels):
 
 def test_the_public_names():
     names = ["Actions", "Namespace", "Sources", "create_incident_graph", "load_incident_graph"]
-    assert dir(incident) == names and all(getattr(incident, name) for name in names)
+    assert incident.__all__ == names and all(getattr(incident, name) for name in names)
 
 
 def test_with_no_model_the_report_names_the_source_and_every_quote_is_in_its_evidence(shop):
