@@ -1,0 +1,1 @@
+"""Five experiments on a real model. See docs/experiments.md."""
