@@ -22,7 +22,7 @@ from langgraph_ctx.settings import Budget, Compaction
 from langgraph_ctx.state import boundary_request
 from langgraph_ctx.strategies import Strategy, Structured, Summarize
 from langgraph_ctx.window.notes import notes_markdown
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.window.problems import ContextError, cause
 from langgraph_ctx.window.reconcile import ident_of
 from langgraph_ctx.window.record import Record, Request
 from langgraph_ctx.window.tokens import Counter
@@ -276,7 +276,12 @@ def _chat_model(model: Any) -> Any:
         return model
     from langchain.chat_models import init_chat_model
 
-    return init_chat_model(model)
+    try:
+        return init_chat_model(model)
+    except Exception as error:  # an unknown provider, a missing package or key
+        raise ContextError(
+            f"The model {model!r} cannot be set up ({cause(error)}). Give PROVIDER:NAME, or a chat model object."
+        ) from error
 
 
 def _store(storage: str | os.PathLike[str] | BaseStore | None) -> BaseStore | None:

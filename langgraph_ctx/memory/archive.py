@@ -38,9 +38,6 @@ class Archive:
 
     # Messages
 
-    def stored_form(self, message: BaseMessage) -> BaseMessage:
-        return _decode(_encode(message, self.redact)) if self.redact else message
-
     def message_op(self, key: str, message: BaseMessage, quotes: str = "") -> PutOp:
         """`quotes` is the key of the message whose text this one repeats, so that both can be deleted together."""
         return put(self._space("messages"), key, _encode(message, self.redact), quotes=quotes)

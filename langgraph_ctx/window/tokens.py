@@ -26,7 +26,7 @@ from langgraph_ctx.window.messages import (
     to_json,
     wire_hash,
 )
-from langgraph_ctx.window.problems import ContextWarning, cause
+from langgraph_ctx.window.problems import ContextWarning
 
 Count = Callable[[str], int]
 
@@ -70,7 +70,7 @@ def _load_tokenizer() -> Count:
     if not isinstance(found, Exception):
         return found
     warnings.warn(
-        f"tiktoken's vocabulary could not be loaded ({cause(found)[:80]}), so token counts are a cautious estimate. "
+        f"tiktoken's vocabulary could not be loaded ({type(found).__name__}), so token counts are a cautious estimate. "
         "For exact counts, point TIKTOKEN_CACHE_DIR at a folder that holds o200k_base.",
         ContextWarning,
         stacklevel=2,
