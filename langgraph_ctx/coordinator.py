@@ -10,7 +10,6 @@ from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, ModelCallLimitMiddleware
-from langchain.chat_models import init_chat_model
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
@@ -25,7 +24,7 @@ from pydantic import BaseModel, Field, ValidationError
 from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.guard import refusal
 from langgraph_ctx.adapters.site import locate, our_state
-from langgraph_ctx.engineer import ContextEngineer
+from langgraph_ctx.engineer import ContextEngineer, _chat_model
 from langgraph_ctx.nodes.call import RECALL_TOOL, Call, Inputs
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.window.ledger import Entry
@@ -91,7 +90,7 @@ def create_coordinator_graph(
         max_steps: Model calls of one worker.
     """
     _check(engineer, max_workers=max_workers, max_rounds=max_rounds, max_steps=max_steps)
-    model = init_chat_model(model) if isinstance(model, str) else model
+    model = _chat_model(model)
     system = SystemMessage(f"{library_prompt('coordinator', max_workers=max_workers)}\n\n{instructions}".strip())
     stack: list[Any] = [ModelCallLimitMiddleware(thread_limit=max_steps), *middleware, engineer.middleware()]
     agent = create_agent(
