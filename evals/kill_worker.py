@@ -49,11 +49,11 @@ def reply(request: Request) -> str | AIMessage:
 
 
 @contextmanager
-def opened(target: str) -> Iterator[tuple[ContextEngineer, Any]]:
+def opened(target: str, answer: Any = reply) -> Iterator[tuple[ContextEngineer, Any]]:
     def app(saver: Any, storage: Any) -> tuple[ContextEngineer, Any]:
         engineer = ContextEngineer(1_500, storage=storage, retrieval=Retrieval(embeddings=False))
         saver.setup()
-        model = ScriptedModel(reply, keep=1)
+        model = ScriptedModel(answer, keep=1)
         return engineer, create_agent(model, [read], middleware=[engineer.middleware()], checkpointer=saver)
 
     if "://" not in target:
@@ -70,13 +70,15 @@ def opened(target: str) -> Iterator[tuple[ContextEngineer, Any]]:
 
 
 def work(target: str, config: RunnableConfig, started: Any, turns: int) -> None:
-    with opened(target) as (_, agent):
+    def answer(request: Request) -> str | AIMessage:
+        started.set()  # not before the first call, or most kills would land in start-up
+        return reply(request)
+
+    with opened(target, answer) as (_, agent):
         if agent.get_state(config).tasks:
-            started.set()
             agent.invoke(None, config)
         for _ in range(turns):
             agent.invoke({"messages": [HumanMessage(f"Read on, part {uuid.uuid4().hex}.")]}, config)
-            started.set()
 
 
 def check(target: str, config: RunnableConfig) -> tuple[int, int, list[str]]:
@@ -108,7 +110,7 @@ def run(target: str, kills: int, seed: int) -> Result:
             worker.start()
             while not started.wait(0.2) and worker.is_alive():
                 pass
-            time.sleep(chance.uniform(0, 0.8))
+            time.sleep(chance.uniform(0, 0.3))
             if not worker.is_alive():
                 result.problems.append(f"a worker stopped by itself, with exit code {worker.exitcode}")
             worker.kill()

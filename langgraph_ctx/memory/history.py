@@ -33,6 +33,7 @@ class ThreadCache:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.chain = Chain()
+        self.checked = 0.0  # when the store last confirmed that it has the chain
         self.passages = Passages()
         self.folded: set[str] = set()  # keys of the messages in `outline`
         self.outline: Any = None

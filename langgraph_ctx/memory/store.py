@@ -33,8 +33,13 @@ class FolderStore(BaseStore):
         self._opened: tuple[int, int] | None = None
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = list(ops)
+        # A call's record, and messages that the channel still has, need not wait for the disk. All else does.
+        routine = any(isinstance(op, PutOp) and op.namespace[-1] == "records" and op.value for op in ops)
         with self._lock:
-            results: list[Result] = self._current().batch(ops)
+            store = self._current()
+            store.conn.execute(f"PRAGMA synchronous={'NORMAL' if routine else 'FULL'}")
+            results: list[Result] = store.batch(ops)
             return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:

@@ -1,6 +1,7 @@
 """Brings the archive in line with the channel: new messages go in, and the app's edits and removals follow."""
 
 import re
+import time
 
 from langchain_core.messages import BaseMessage, RemoveMessage
 
@@ -57,8 +58,11 @@ def _withdraw_recalls(call: Call) -> None:
 def _load_chain(call: Call) -> None:
     ledger, cache = call.ledger, call.cache
     try:
-        if ledger.head and call.archive and cache.chain.head == ledger.head:
-            call.archive.segment(ledger.head)  # another process may have deleted what this one has cached
+        # Another process may have deleted what this one has cached. A fast tool loop need not ask on every step.
+        looping = any(role(message) == "tool" for message in call.inputs.messages[-1:]) and not ledger.unsaved
+        if ledger.head and call.archive and not (looping and time.monotonic() < cache.checked + 1):
+            call.archive.segment(ledger.head)
+            cache.checked = time.monotonic()
         call.chain = cache.chain_to(ledger.head, call.archive)
     except MissingSegment:
         if not (call.archive and call.archive.was_forgotten(ledger.head)):

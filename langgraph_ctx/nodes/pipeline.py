@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypedDict
 
+from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, StateGraph
 
@@ -47,6 +48,10 @@ def _node(stage: Callable[[Call], None]) -> Any:
 
 def run(call: Call, config: RunnableConfig) -> Call:
     """Traced under the LLM node, but a run of its own: it has no part in the app's streams, steps or interrupts."""
+    if isinstance(manager := config.get("callbacks"), BaseCallbackManager) and not manager.handlers:
+        for stage in STAGES.values():  # nobody is tracing, and a graph's own steps would cost as much as the work
+            stage(call)
+        return call
     own: RunnableConfig = {
         "callbacks": config.get("callbacks"),
         "metadata": call.services.described_run,
