@@ -41,6 +41,7 @@ class Fact:
     last: int  # the last action that it came up in
     label: str = ""  # its key in a JSON result, or the clause of the command that used it
     used: bool = False
+    _kind: float | None = None
     times: int = 0  # how often the agent has written it
 
     def worth(self, now: int) -> float:
@@ -49,13 +50,17 @@ class Fact:
 
     def priority(self, now: int) -> float:
         """Worth for its size. An id, with letters and digits, is harder to do without than a word or a time of day."""
-        if self.is_line:
-            kind = LINE_WORTH
-        elif _NUMERIC.fullmatch(self.text):
-            kind = 0.5 if self.weight > 2 * SEEN + 1 else 0.0 if ":" in self.text else 0.2
-        else:
-            kind = 2.0 if _ID.search(self.text) else 1.0
-        return float(kind * self.worth(now) / (len(self.text) + 24))
+        if self._kind is None:
+            self._kind = (
+                LINE_WORTH
+                if self.is_line
+                else 0.0
+                if _NUMERIC.fullmatch(self.text)
+                else 1.0 + bool(_ID.search(self.text))
+            )
+        # A bare number or time counts once the agent has taken it up.
+        kind = self._kind or (0.5 if self.weight > 2 * SEEN + 1 else 0.0 if ":" in self.text else 0.2)
+        return kind * self.worth(now) / (len(self.text) + 24)
 
 
 class WorkingSet:

@@ -33,13 +33,16 @@ def choose_tools(call: Call) -> None:
         space -= sum(tool.tokens for tool in _finder(call))
         share = call.cap("tools", max(min(floor, space), space - _messages_demand(call) - int(space * SLACK)))
         _select(call, theirs, share, floor, space)
-    call.tools = recorded_tools(call)
+    call.tools = _bound(call, theirs, ours)
     window.can_recall = call.inputs.binds_recall or any(tool.name == RECALL_TOOL for tool in call.tools)
 
 
 def recorded_tools(call: Call) -> list[Tool]:
+    return _bound(call, *_catalogue(call))
+
+
+def _bound(call: Call, theirs: list[Tool], ours: list[Tool]) -> list[Tool]:
     """The tools as the window has them, in the app's order."""
-    theirs, ours = _catalogue(call)
     chosen = call.window.tools
     if chosen is None:
         return [*theirs, *ours]
