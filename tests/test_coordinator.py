@@ -259,6 +259,6 @@ def test_the_runnable_graph_searches_its_folder_with_the_model_that_is_named(tmp
         [delegate("when"), tool_call("grep_search", pattern="launch", output_mode="content"), echo, echo]
     )
     monkeypatch.setenv("LANGGRAPH_CTX_MODEL", "scripted:one")
-    monkeypatch.setattr("langgraph_ctx.coordinator.init_chat_model", {"scripted:one": model}.get)
+    monkeypatch.setattr("langchain.chat_models.init_chat_model", {"scripted:one": model}.get)
     graph = asyncio.run(factory()).copy({"checkpointer": InMemorySaver(), "store": InMemoryStore()})
     assert "Tuesday" in graph.invoke(ASK, CONFIG)["messages"][-1].text
