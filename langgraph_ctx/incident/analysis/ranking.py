@@ -215,7 +215,8 @@ def _change_before(service: str, onset: float, scene: Scene, slack: float = 0.0)
 
     def weight(change: Change) -> float:
         # One recorded just after the onset may be a rollout logged at its end, or already the attempt at a cure.
-        recency = 0.6 if change.time > onset else 0.5 ** ((onset - change.time) / 360)
+        # Within seconds it is neither: an onset is only known to the nearest sample.
+        recency = 0.6 if change.time > onset + 10 else 0.5 ** (max(onset - change.time, 0) / 360)
         return float(recency * (1 if change.service else 0.4))
 
     best = max(changes, key=weight, default=None)
