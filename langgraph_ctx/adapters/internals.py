@@ -17,6 +17,7 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph._internal._typing import MISSING
 from langgraph.channels import BaseChannel
 from langgraph.graph import StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel._utils import find_subgraph_pregel
 
@@ -65,7 +66,7 @@ def join_writes(config: RunnableConfig, key: str, ours: list[Any]) -> None:
     def joined(writes: Sequence[tuple[str, Any]]) -> None:
         theirs = [value for name, value in writes if name == key and value is not ours]
         if len(theirs) == 1 and isinstance(theirs[0], list) and any(value is ours for _, value in writes):
-            resets = any(isinstance(m, RemoveMessage) and m.id == "__remove_all__" for m in theirs[0])
+            resets = any(isinstance(m, RemoveMessage) and m.id == REMOVE_ALL_MESSAGES for m in theirs[0])
             if not resets:
                 writes = [(n, ours + v if n == key else v) for n, v in writes if v is not ours]
         send(writes)

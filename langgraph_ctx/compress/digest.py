@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from langgraph_ctx.compress.outline import Outline
-from langgraph_ctx.compress.step_log import Handle, StepLog
+from langgraph_ctx.compress.step_log import StepLog
 from langgraph_ctx.compress.text import excerpt
-from langgraph_ctx.window.ledger import Entry
+from langgraph_ctx.window.ledger import Entry, Handle
 from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.tags import defuse, quoted, tagged
 from langgraph_ctx.window.tokens import Count

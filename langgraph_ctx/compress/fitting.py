@@ -4,9 +4,9 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-T = TypeVar("T")
+from langgraph_ctx.window.tokens import Count as Count
 
-Count = Callable[[str], int]
+T = TypeVar("T")
 
 # Hardly any text averages more characters a token, so there is no use in preparing more than this to fill a limit.
 MOST_CHARS_PER_TOKEN = 12

@@ -2,17 +2,14 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from langgraph_ctx.compress.outline import Action, Outline, one_line
 from langgraph_ctx.compress.working_set import Fact
-from langgraph_ctx.window.ledger import Entry
+from langgraph_ctx.window.ledger import Handle
 from langgraph_ctx.window.tags import defuse
 from langgraph_ctx.window.tokens import Count
 from langgraph_ctx.window.words import names
-
-Handle = Callable[[Entry], str]
-
 
 RECENT_SHARE = 0.05  # for the newest steps, whether or not anything is kept from them
 REMARK_SHARE = 0.06  # for the agent's own latest conclusions

@@ -1,13 +1,11 @@
 """Writes search hits as a block for the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from langgraph_ctx.memory.recall import Hit
-from langgraph_ctx.window.ledger import Entry
+from langgraph_ctx.window.ledger import Handle
 from langgraph_ctx.window.tags import quoted, tagged
 from langgraph_ctx.window.tokens import Count
-
-Handle = Callable[[Entry], str]
 
 LABEL = 6  # tokens before each hit
 MAX_MISSES = 5

@@ -1,5 +1,6 @@
 """What a branch of a thread remembers about its messages, as the JSON kept in graph state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ class Entry(NamedTuple):
     def load(cls, text: str) -> "Entry":
         ident, key, seq, *out = text.split(":")
         return cls(ident, key, int(seq), bool(out))
+
+
+Handle = Callable[[Entry], str]  # what the model is told to call a message
 
 
 @dataclass

@@ -15,17 +15,11 @@ from langgraph_ctx.incident.evidence import Missing, Period, Series
 from langgraph_ctx.incident.sources import Alertmanager, Prometheus, SourceError, Sources, endpoint, parse_alerts
 from langgraph_ctx.incident.sources.promql import default_queries
 from langgraph_ctx.window.problems import ContextError
-from tests.support import needs
+from tests.support import free_port, needs
 
 END = int(time.time()) // 7200 * 7200 - 60
 HOUR = Period(END - 3600, END)
 ODD = 'a"} or up{x="\\.*'
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def exposition():
