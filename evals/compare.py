@@ -27,18 +27,18 @@ from rich.table import Table
 from langgraph_ctx import ContextEngineer
 from langgraph_ctx.cli.problems import plain_problems
 from langgraph_ctx.cli.progress import progress
-from langgraph_ctx.evaluation.billing import CACHE_READ, CACHE_WRITE, Bill
-from langgraph_ctx.evaluation.changes import tool_name
-from langgraph_ctx.evaluation.conversation import Conversation
-from langgraph_ctx.evaluation.playback import play, unmanaged
-from langgraph_ctx.evaluation.reader import read_conversations
+from langgraph_ctx.errors import BudgetError, ContextError, cause
+from langgraph_ctx.inspector.changes import tool_name
+from langgraph_ctx.providers.billing import CACHE_READ, CACHE_WRITE, Bill
+from langgraph_ctx.replay.conversation import Conversation
+from langgraph_ctx.replay.playback import play, unmanaged
+from langgraph_ctx.replay.reader import read_conversations
 from langgraph_ctx.reports.terminal import console, inert
 from langgraph_ctx.testing import ScriptedModel
 from langgraph_ctx.window.messages import calls, role, strings, text_of
-from langgraph_ctx.window.problems import BudgetError, ContextError, cause
 from langgraph_ctx.window.record import Request
 from langgraph_ctx.window.schemas import Schemas
-from langgraph_ctx.window.tokens import PER_REQUEST, Counter, clip
+from langgraph_ctx.window.tokens import PER_REQUEST, TokenCounter, clip
 
 OUTPUT_PRICE = 5  # of a summary's tokens, where a plain input token costs 1
 SUMMARY_TOKENS = 800
@@ -47,7 +47,7 @@ STAND_IN = "a stand-in that lists the most mentioned identifiers; a real model m
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
 _NAME = re.compile(r"\w[\w./:@#-]{4,}\w")
 _UNGUESSABLE = re.compile(r"[\d_/.]|[a-z][A-Z]")
-_COUNTER = Counter()
+_COUNTER = TokenCounter()
 _SCHEMAS = Schemas(_COUNTER)
 
 

@@ -2,36 +2,36 @@
 
 from typing import TYPE_CHECKING
 
-from langgraph_ctx.lazy import loader
+from langgraph_ctx.support.lazy import loader
 
 if TYPE_CHECKING:
     from langgraph_ctx.engineer import ContextEngineer as ContextEngineer
-    from langgraph_ctx.memory.memories import Memory as Memory
-    from langgraph_ctx.memory.retrieval import Retrieval as Retrieval
+    from langgraph_ctx.errors import BudgetError as BudgetError
+    from langgraph_ctx.errors import ContextError as ContextError
+    from langgraph_ctx.errors import ContextWarning as ContextWarning
+    from langgraph_ctx.memory.rows import Memory as Memory
     from langgraph_ctx.prompting.rules import Rule as Rule
+    from langgraph_ctx.search.settings import Retrieval as Retrieval
     from langgraph_ctx.settings import Budget as Budget
     from langgraph_ctx.settings import Compaction as Compaction
     from langgraph_ctx.state import ContextState as ContextState
     from langgraph_ctx.state import DeltaMessagesState as DeltaMessagesState
-    from langgraph_ctx.window.problems import BudgetError as BudgetError
-    from langgraph_ctx.window.problems import ContextError as ContextError
-    from langgraph_ctx.window.problems import ContextWarning as ContextWarning
     from langgraph_ctx.window.record import Record as Record
     from langgraph_ctx.window.record import Request as Request
 
 _HOMES = {
     "Budget": "settings",
-    "BudgetError": "window.problems",
+    "BudgetError": "errors",
     "Compaction": "settings",
     "ContextEngineer": "engineer",
-    "ContextError": "window.problems",
+    "ContextError": "errors",
     "ContextState": "state",
-    "ContextWarning": "window.problems",
+    "ContextWarning": "errors",
     "DeltaMessagesState": "state",
-    "Memory": "memory.memories",
+    "Memory": "memory.rows",
     "Record": "window.record",
     "Request": "window.record",
-    "Retrieval": "memory.retrieval",
+    "Retrieval": "search.settings",
     "Rule": "prompting.rules",
 }
 __all__ = list(_HOMES)

@@ -21,15 +21,16 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer, Send
 from pydantic import BaseModel, Field, ValidationError
 
-from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.guard import refusal
 from langgraph_ctx.adapters.site import locate, our_state
-from langgraph_ctx.engineer import ContextEngineer, _chat_model
+from langgraph_ctx.engineer import ContextEngineer
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.nodes.call import RECALL_TOOL, Call, Inputs
 from langgraph_ctx.prompting.library import library_prompt
+from langgraph_ctx.support import private_api
+from langgraph_ctx.support.models import chat_model
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.messages import calls, readable, text_of, to_json
-from langgraph_ctx.window.problems import ContextError, cause
 from langgraph_ctx.window.reconcile import identify
 from langgraph_ctx.window.schemas import OUR_PREFIX
 from langgraph_ctx.window.tags import quoted
@@ -90,7 +91,7 @@ def create_coordinator_graph(
         max_steps: Model calls of one worker.
     """
     _check(engineer, max_workers=max_workers, max_rounds=max_rounds, max_steps=max_steps)
-    model = _chat_model(model)
+    model = chat_model(model)
     system = SystemMessage(f"{library_prompt('coordinator', max_workers=max_workers)}\n\n{instructions}".strip())
     stack: list[Any] = [ModelCallLimitMiddleware(thread_limit=max_steps), *middleware, engineer.middleware()]
     agent = create_agent(
@@ -150,8 +151,8 @@ def create_coordinator_graph(
         _State, context_schema, input_schema=MessagesState, output_schema=MessagesState
     )
     builder.add_node("begin", lambda _: {"rounds": 0}, input_schema=_State)
-    builder.add_node("coordinator", internals.node(coordinate, acoordinate, "coordinator"))
-    builder.add_node("worker", internals.node(work, awork, "worker"))
+    builder.add_node("coordinator", private_api.node(coordinate, acoordinate, "coordinator"))
+    builder.add_node("worker", private_api.node(work, awork, "worker"))
     builder.add_node("tools", ToolNode([delegate]))
     builder.add_edge(START, "begin").add_edge("begin", "coordinator")
     builder.add_conditional_edges("coordinator", fan_out, ["worker", "tools", END])
@@ -219,7 +220,7 @@ def _findings(engineer: ContextEngineer, job: _Job, run: _Run, config: RunnableC
     archived = {f"m{entry.seq}": entry.key for ledger in ledgers for entry in map(Entry.load, ledger.get("live", ()))}
     last = next(reversed(messages), "")
     if run.error:
-        services.once.warn(f"worker {type(run.error).__name__}", f"A worker failed ({cause(run.error)}).")
+        services.warnings.warn(f"worker {type(run.error).__name__}", f"A worker failed ({cause(run.error)}).")
         text = f"The worker failed ({cause(run.error)})."
     else:
         reply = messages[last]

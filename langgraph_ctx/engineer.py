@@ -11,21 +11,22 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.memory.archive import Archive
-from langgraph_ctx.memory.retrieval import Retrieval
-from langgraph_ctx.memory.store import FolderStore
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.prompting.folder import load_prompt
 from langgraph_ctx.prompting.rules import RuleSource
 from langgraph_ctx.providers.usage import input_limit
+from langgraph_ctx.search.settings import Retrieval
 from langgraph_ctx.settings import Budget, Compaction
 from langgraph_ctx.state import boundary_request
+from langgraph_ctx.storage.archive import Archive
+from langgraph_ctx.storage.store import FolderStore
 from langgraph_ctx.strategies import Strategy, Structured, Summarize
+from langgraph_ctx.support.models import chat_model
 from langgraph_ctx.window.notes import notes_markdown
-from langgraph_ctx.window.problems import ContextError, cause
 from langgraph_ctx.window.reconcile import ident_of
 from langgraph_ctx.window.record import Record, Request
-from langgraph_ctx.window.tokens import Counter
+from langgraph_ctx.window.tokens import TokenCounter
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
@@ -84,7 +85,7 @@ class ContextEngineer:
             raise ContextError(f"ttl is {ttl!r}. Give a positive timedelta, such as timedelta(days=30).")
         limit = _limit(max_tokens, model, budget)
         larger, larger_limit = fallback if isinstance(fallback, tuple) else (fallback, None)
-        larger = _chat_model(larger)
+        larger = chat_model(larger)
         larger_limit = _limit(larger_limit, larger, budget) if larger else 0
         if larger and larger_limit <= limit:
             raise ContextError(
@@ -101,7 +102,7 @@ class ContextEngineer:
             rules=(*(loaded.rules if loaded else ()), *rules),
             strategies=_strategies(compaction, summarizer),
             messages_key=messages_key,
-            counter=Counter(ceiling=2 * max(limit, larger_limit)),
+            counter=TokenCounter(ceiling=2 * max(limit, larger_limit)),
             fallback=larger,
             fallback_tokens=larger_limit,
             store=_store(storage),
@@ -140,7 +141,7 @@ class ContextEngineer:
         `system` and `tools` declare what the nodes themselves add, so that it counts from the first call.
         """
         from langgraph_ctx.adapters.attach import attach
-        from langgraph_ctx.adapters.attached import Setup
+        from langgraph_ctx.adapters.attached_node import Setup
 
         setup = Setup(_system(system), tools=list(tools or ()), complete=system is not None and tools is not None)
         return attach(self._services, self._tools, builder, nodes, setup)
@@ -258,7 +259,7 @@ def _limit(max_tokens: int | None, model: Any, budget: Budget) -> int:
         return max_tokens
     if model is None:
         raise ContextError("Give a budget: ContextEngineer(max_tokens=12_000), or model=... to use its window.")
-    return input_limit(_chat_model(model), budget.reply)
+    return input_limit(chat_model(model), budget.reply)
 
 
 def _strategies(compaction: Compaction, summarizer: Any) -> dict[str, Strategy]:
@@ -268,20 +269,7 @@ def _strategies(compaction: Compaction, summarizer: Any) -> dict[str, Strategy]:
         return chosen
     if "history" in chosen:
         raise ContextError("summarizer= is itself a strategy for history. Give it or strategies['history'], not both.")
-    return {**chosen, "history": Summarize(_chat_model(summarizer))}
-
-
-def _chat_model(model: Any) -> Any:
-    if not isinstance(model, str):
-        return model
-    from langchain.chat_models import init_chat_model
-
-    try:
-        return init_chat_model(model)
-    except Exception as error:  # an unknown provider, a missing package or key
-        raise ContextError(
-            f"The model {model!r} cannot be set up ({cause(error)}). Give PROVIDER:NAME, or a chat model object."
-        ) from error
+    return {**chosen, "history": Summarize(chat_model(summarizer))}
 
 
 def _store(storage: str | os.PathLike[str] | BaseStore | None) -> BaseStore | None:

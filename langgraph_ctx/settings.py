@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from langgraph_ctx.compress.strategy import Strategy
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.window.sections import SECTIONS
 
 

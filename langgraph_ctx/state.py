@@ -9,10 +9,10 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
 
+from langgraph_ctx.support.stored import check_format
+from langgraph_ctx.support.text import printable
 from langgraph_ctx.window.ledger import STATE_FORMAT, merge_ledgers
-from langgraph_ctx.window.messages import printable
 from langgraph_ctx.window.notes import merge_notes
-from langgraph_ctx.window.problems import check_format
 
 
 def merge_context(left: dict[str, Any] | None, right: dict[str, Any] | None) -> dict[str, Any]:

@@ -12,15 +12,15 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from evals import kill_worker
 from langgraph_ctx import ContextEngineer, ContextWarning, DeltaMessagesState
-from langgraph_ctx.memory.store import FolderStore
+from langgraph_ctx.storage.store import FolderStore
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from langgraph_ctx.window.tokens import Counter
+from langgraph_ctx.window.tokens import TokenCounter
 from tests.support import WORDS_ALONE, App, filler, look, size, steps, text
 
 
 def test_200_async_threads_see_only_their_own_text_and_leave_the_loop_free(tmp_path, monkeypatch):
     on_loop = []
-    for owner, name, real in ((FolderStore, "batch", FolderStore.batch), (Counter, "text", Counter.text)):
+    for owner, name, real in ((FolderStore, "batch", FolderStore.batch), (TokenCounter, "text", TokenCounter.text)):
 
         def watched(*args, real=real, name=name):
             if threading.current_thread() is threading.main_thread():

@@ -2,7 +2,7 @@
 .venv/bin/python - <<'PYTHON'
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-from langgraph_ctx.memory.embeddings import MODEL, MODEL_FILES
+from langgraph_ctx.search.embeddings import MODEL, MODEL_FILES
 
 for name in MODEL_FILES:
     if not isinstance(try_to_load_from_cache(MODEL, name), str):

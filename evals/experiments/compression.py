@@ -14,7 +14,7 @@ from evals.experiments.harness import Experiment, Lab, Row
 from langgraph_ctx import Budget, Compaction
 from langgraph_ctx.providers.usage import reported_usage
 from langgraph_ctx.strategies import Selective, Summarize
-from langgraph_ctx.window.tokens import Counter
+from langgraph_ctx.window.tokens import TokenCounter
 
 TURNS, FACTS, BUDGET = 50, 20, 800
 METHODS = ("whole history", "structured", "selective", "summarization", "structured + recall")
@@ -52,7 +52,7 @@ def chat_for(method: str, lab: Lab, meter: Meter) -> Chat:
 
 def trial(lab: Lab, rng: random.Random) -> Iterator[Row]:
     turns, speakers = conversation(rng)
-    counter, whole = Counter(), 0
+    counter, whole = TokenCounter(), 0
     for method in METHODS:
         meter, spent = Meter(), 0
         chat = chat_for(method, lab, meter)

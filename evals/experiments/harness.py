@@ -19,8 +19,9 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from evals.experiments.facts import SYSTEM, Fact
 from langgraph_ctx.cli.progress import progress
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.providers.usage import reported_usage
-from langgraph_ctx.window.problems import ContextError, cause, check_format
+from langgraph_ctx.support.stored import check_format
 
 FORMAT = 1
 RESULTS = Path(__file__).with_name("results")

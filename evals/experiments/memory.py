@@ -10,7 +10,7 @@ from evals.experiments.chat import USER, Chat
 from evals.experiments.facts import SYSTEM, draw
 from evals.experiments.figures import accuracy_bars, bars, grouped, mean, share
 from evals.experiments.harness import Experiment, Lab, Row
-from langgraph_ctx.evaluation.billing import CACHE_READ
+from langgraph_ctx.providers.billing import CACHE_READ
 
 TOPICS, PEOPLE, QUESTIONS, BUDGET = 20, 5, 20, 2_000
 

@@ -10,7 +10,7 @@ from typing import Any
 from evals.experiments.facts import draw, listed
 from evals.experiments.figures import BLUE, GREY, ORANGE, accuracy_bars, grouped, share
 from evals.experiments.harness import Experiment, Lab, Row
-from langgraph_ctx.memory.block import both_ends
+from langgraph_ctx.memory.recall_block import both_ends
 
 FACTS, RANKS = 20, 4
 

@@ -11,15 +11,15 @@ from langchain_core.tools import BaseTool
 from langgraph.graph import StateGraph
 from langgraph.prebuilt import ToolNode
 
-from langgraph_ctx.adapters import internals
-from langgraph_ctx.adapters.attached import Setup, Visit
+from langgraph_ctx.adapters.attached_node import Setup, Visit
 from langgraph_ctx.adapters.guard import can_withhold, guarded
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.nodes.pipeline import pipeline
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.nodes.toolset import name_clash
 from langgraph_ctx.state import merge_context
+from langgraph_ctx.support import private_api
 from langgraph_ctx.window.notes import merge_notes
-from langgraph_ctx.window.problems import ContextError
 
 Builder = TypeVar("Builder", bound=StateGraph[Any, Any, Any, Any])
 _MARK = "langgraph_ctx"
@@ -40,7 +40,7 @@ def attach(
             setattr(wider, name, copy.copy(value))
     wider.branches.update({start: dict(branches) for start, branches in builder.branches.items()})
     wider.compiled = False
-    internals.add_channels(wider, _Channels)
+    private_api.add_channels(wider, _Channels)
 
     likely: list[BaseTool] = []
     runnable: Sequence[BaseTool] = ()
@@ -87,7 +87,7 @@ def _check(builder: Any, names: Sequence[str]) -> None:
 
 def _wrap(services: Services, name: str, inner: Any, setup: Setup, ours: Sequence[BaseTool]) -> Runnable[Any, Any]:
     # LangGraph looks in a node's closure for the subgraph to draw and to show the state of.
-    drawn = internals.subgraph_of(inner) or pipeline(drawn=True)
+    drawn = private_api.subgraph_of(inner) or pipeline(drawn=True)
     parts = (inner,)
 
     def run(state: Any, config: RunnableConfig) -> Any:
@@ -111,4 +111,4 @@ def _wrap(services: Services, name: str, inner: Any, setup: Setup, ours: Sequenc
             raise
         return await asyncio.to_thread(visit.finish, output)
 
-    return internals.node(run, arun, name)
+    return private_api.node(run, arun, name)

@@ -9,9 +9,9 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langgraph_ctx.adapters.attached import Visit, current
+from langgraph_ctx.adapters.attached_node import Visit, current
 from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.providers.marking import marking
+from langgraph_ctx.providers.marked_model import marking
 from langgraph_ctx.window.messages import role, strings, wire_hash
 from langgraph_ctx.window.record import Request
 

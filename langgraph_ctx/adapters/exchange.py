@@ -9,15 +9,15 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
+from langgraph_ctx.errors import BudgetError
 from langgraph_ctx.nodes import pipeline
 from langgraph_ctx.nodes.call import Call, Inputs, Site
 from langgraph_ctx.nodes.outcome import Outcome, as_sent
 from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.providers.marking import marking
+from langgraph_ctx.providers.marked_model import marking
 from langgraph_ctx.providers.overflow import Overflow, overflow_of
 from langgraph_ctx.providers.usage import model_name
 from langgraph_ctx.window.messages import role, wire_hash
-from langgraph_ctx.window.problems import BudgetError
 from langgraph_ctx.window.record import Request
 
 T = TypeVar("T")
@@ -124,7 +124,7 @@ class Exchange:
             self._fallback_ceiling = ceiling
         elif ceiling < call.max_tokens:
             self._ceiling = {"model": model_name(model), "tokens": ceiling}
-            self.services.once.warn(
+            self.services.warnings.warn(
                 "overflow",
                 f"{self.model or 'The model'} takes less than max_tokens={call.max_tokens:,}: {overflow}. "
                 f"This thread goes on with {ceiling:,}. Lower max_tokens to spare other threads the failed call.",

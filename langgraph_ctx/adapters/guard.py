@@ -6,10 +6,10 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langgraph.prebuilt import ToolNode
 
-from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.site import our_state, whole_state
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.prompting.rules import in_force, withheld
+from langgraph_ctx.support import private_api
 
 
 def can_withhold(services: Services) -> bool:
@@ -40,7 +40,7 @@ def guarded(services: Services, tool_node: ToolNode, ours: Sequence[Any]) -> Too
     async def acheck(request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
         return refusal(services, request) or await execute(request)
 
-    wider = internals.with_tools(tool_node, ours)
+    wider = private_api.with_tools(tool_node, ours)
     if services.rules:
-        internals.wrap_tools(wider, check, acheck)
+        private_api.wrap_tools(wider, check, acheck)
     return wider

@@ -19,7 +19,6 @@ from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.types import Command
 
-from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.exchange import Exchange
 from langgraph_ctx.adapters.guard import refusal
 from langgraph_ctx.adapters.site import locate, our_state
@@ -27,6 +26,7 @@ from langgraph_ctx.nodes.call import Inputs
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.nodes.toolset import name_clash
 from langgraph_ctx.state import merge_context
+from langgraph_ctx.support import private_api
 from langgraph_ctx.window.messages import strings
 from langgraph_ctx.window.notes import merge_notes
 from langgraph_ctx.window.record import Request
@@ -96,7 +96,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
     def _finish(self, exchange: Exchange, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
         update = exchange.finish(next((m for m in response.result if isinstance(m, AIMessage)), None))
         if rewrites := update.get("messages"):
-            internals.join_writes(exchange.config, "messages", rewrites)
+            private_api.join_writes(exchange.config, "messages", rewrites)
         return ExtendedModelResponse(response, Command(update=update))
 
 

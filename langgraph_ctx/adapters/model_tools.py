@@ -7,17 +7,17 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
-from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.site import as_messages, locate, our_state
-from langgraph_ctx.memory.recall import search_thread, search_whole
-from langgraph_ctx.memory.tools import find_entry, open_page, search_rest, show_hits
+from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.memory.recall_pages import find_entry, open_page, search_rest, show_hits
+from langgraph_ctx.memory.thread_search import search_thread, search_whole
 from langgraph_ctx.nodes import intake
 from langgraph_ctx.nodes.call import COMPACT_TOOL, FIND_TOOL, RECALL_TOOL, Call, Inputs
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.nodes.toolset import find_tools
 from langgraph_ctx.state import boundary_request
-from langgraph_ctx.window.messages import printable
-from langgraph_ctx.window.problems import ContextError, cause
+from langgraph_ctx.support import private_api
+from langgraph_ctx.support.text import printable
 
 NOTE_ACTIONS = ("set", "append", "todo", "done", "delete")
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
@@ -35,7 +35,7 @@ def build_tools(services: Services) -> list[BaseTool]:
         return _remember(_call(services, config), str(text or ""), str(key) if key else None)
 
     def compact(config: RunnableConfig, focus: Any = "", **_: Any) -> str:
-        internals.write(config, "ctx", boundary_request(str(focus or ""), by="model"))
+        private_api.write(config, "ctx", boundary_request(str(focus or ""), by="model"))
         return "Earlier steps are now in the digest."
 
     def find(config: RunnableConfig, query: Any = "", **_: Any) -> str:
@@ -78,7 +78,7 @@ def _tool(
 def _call(services: Services, config: RunnableConfig) -> Call:
     """The branch as the tool's node sees it. Tool calls arrive by `Send`, but read the graph's own state."""
     site = replace(locate(services, config, may_rewrite=False), detached=False)
-    messages = internals.read(config, [services.messages_key]).get(services.messages_key, [])
+    messages = private_api.read(config, [services.messages_key]).get(services.messages_key, [])
     call = Call(services, site, Inputs(as_messages(messages), **our_state(config)))
     intake.read(call)
     return call
@@ -120,7 +120,7 @@ def _note(config: RunnableConfig, key: str, text: Any, action: str) -> str:
     if action == "todo" and isinstance(text, str):
         text = [line.strip().removeprefix("- ") for line in text.splitlines() if line.strip()]
     change = None if action == "delete" else text if action == "set" else {action: text}
-    internals.write(config, "ctx_notes", {printable(key.strip()[:80]): change})
+    private_api.write(config, "ctx_notes", {printable(key.strip()[:80]): change})
     return "Deleted." if action == "delete" else "Saved."
 
 
@@ -131,6 +131,6 @@ def _remember(call: Call, text: str, key: str | None) -> str:
     except ContextError as error:
         return f"Not saved. {error}"
     except Exception as error:
-        call.services.once.warn("remember", f"A memory could not be saved ({cause(error)}). Check the store.")
+        call.services.warnings.warn("remember", f"A memory could not be saved ({cause(error)}). Check the store.")
         return "Not saved: memory cannot be reached now."
     return "Saved." if site.user else "Saved for this conversation."

@@ -9,11 +9,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from langgraph_ctx.adapters import internals
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.nodes.call import Site
 from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.window.cache import Recent
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.support import private_api
+from langgraph_ctx.support.cache import Recent
 
 _EDITABLE: Recent[Any, bool] = Recent(64)
 
@@ -23,15 +23,15 @@ def locate(services: Services, config: RunnableConfig, name: str | None = None, 
     *parents, here = str(conf.get("checkpoint_ns", "")).split("|")
     path = "".join(f"{part.partition(':')[0]}/" for part in parents if not part.isdigit())
     thread = None if conf.get("thread_id") is None else str(conf["thread_id"])
-    store = services.store or getattr(internals.runtime(config), "store", None)
+    store = services.store or getattr(private_api.runtime(config), "store", None)
     if store is not None and services.store is None:
         services.graph_store = store
-    detached = internals.is_sent(config)
+    detached = private_api.is_sent(config)
     # A subgraph's removals do not reach its parent while its overwrites do, so only a root graph is rewritten.
     rewrite = may_rewrite and not (parents or detached or services.compaction.keep_channel)
     if rewrite and (obstacle := _obstacle(services, config, thread, store)):
         rewrite = False
-        services.once.warn(
+        services.warnings.warn(
             "channel",
             f"{obstacle[0]}, so the message channel is the archive: it stays whole, and only what the model sees "
             f"shrinks. To keep checkpoints small, {obstacle[1]}. To keep it so without this warning, "
@@ -59,7 +59,7 @@ def user_of(services: Services, config: RunnableConfig) -> str | None:
 def _obstacle(
     services: Services, config: RunnableConfig, thread: str | None, store: BaseStore | None
 ) -> tuple[str, str] | None:
-    saver = internals.checkpointer(config)
+    saver = private_api.checkpointer(config)
     if store is None:
         return "There is no store", "pass storage=FOLDER"
     if thread is None or not saver:
@@ -72,9 +72,9 @@ def _obstacle(
 
 
 def can_edit(config: RunnableConfig, key: str) -> bool:
-    channel = internals.channels(config).get(key)
+    channel = private_api.channels(config).get(key)
     reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
-    return channel is not None and _EDITABLE.get((type(channel), reducer), lambda: internals.edits_by_id(channel))
+    return channel is not None and _EDITABLE.get((type(channel), reducer), lambda: private_api.edits_by_id(channel))
 
 
 def field_of(state: Any, key: str) -> Any:
@@ -100,12 +100,12 @@ def whole_state(services: Services, config: RunnableConfig, state: Any) -> Any:
     """What prompts and rules read: the graph's state, also where a node's input has only some of its keys."""
     if not (services.rules or services.prompt) or not isinstance(state, Mapping | list):
         return state
-    keys = [key for key in internals.channels(config) if ":" not in key and not key.startswith("__")]
-    return {**internals.read(config, keys), **(state if isinstance(state, Mapping) else {})}
+    keys = [key for key in private_api.channels(config) if ":" not in key and not key.startswith("__")]
+    return {**private_api.read(config, keys), **(state if isinstance(state, Mapping) else {})}
 
 
 def our_state(config: RunnableConfig) -> dict[str, Any]:
     """The keywords of `Inputs` that come from our own channels."""
-    values = internals.read(config, ["ctx", "ctx_notes"])
-    context = getattr(internals.runtime(config), "context", None)
+    values = private_api.read(config, ["ctx", "ctx_notes"])
+    context = getattr(private_api.runtime(config), "context", None)
     return {"saved": values.get("ctx") or {}, "notes": values.get("ctx_notes") or {}, "context": context}

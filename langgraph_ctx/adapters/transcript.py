@@ -7,10 +7,10 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from langgraph_ctx.adapters.site import as_messages
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.nodes import intake
 from langgraph_ctx.nodes.call import Call, Inputs, Site
 from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.window.problems import ContextError
 
 
 def transcript(services: Services, graph: Any, config: RunnableConfig, values: Mapping[str, Any]) -> list[BaseMessage]:

@@ -11,10 +11,10 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.config import get_config
 from langgraph.runtime import get_runtime
 
-from langgraph_ctx.adapters import internals
 from langgraph_ctx.adapters.exchange import finish, request_of
 from langgraph_ctx.adapters.guard import can_withhold
 from langgraph_ctx.adapters.site import field_of, locate, messages_of, our_state
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.nodes import pipeline
 from langgraph_ctx.nodes.call import Call, Inputs, Site
 from langgraph_ctx.nodes.order import lay_out
@@ -23,8 +23,8 @@ from langgraph_ctx.nodes.select import gather_instructions
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.nodes.toolset import recorded_tools
 from langgraph_ctx.providers.markers import mark
-from langgraph_ctx.window.cache import Recent
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.support import private_api
+from langgraph_ctx.support.cache import Recent
 from langgraph_ctx.window.reconcile import reconcile
 from langgraph_ctx.window.record import Request
 
@@ -86,7 +86,7 @@ class Wiring:
         return [(prefix + name, traced(at, name)) for at, name in enumerate(pipeline.STAGES)]
 
     def _call(self, state: Any, config: RunnableConfig) -> Call:
-        if "ctx" not in internals.channels(config):
+        if "ctx" not in private_api.channels(config):
             raise ContextError("This graph's state has no 'ctx' key. Let the state class inherit from ContextState.")
         if can_withhold(self.services) and self.tools and not self.services.guarded:
             raise ContextError("A rule withholds tools, which ToolNode would still run. Use engineer.tool_node(tools).")
@@ -141,4 +141,4 @@ def _node(func: Callable[..., dict[str, Any]], name: str) -> Runnable[Any, Any]:
     async def afunc(state: Any, config: RunnableConfig) -> dict[str, Any]:
         return await asyncio.to_thread(func, state, config)
 
-    return internals.node(func, afunc, name)
+    return private_api.node(func, afunc, name)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from langgraph_ctx.cli.options import StorageArgument
-from langgraph_ctx.window.problems import ContextError, ContextWarning
+from langgraph_ctx.errors import ContextError, ContextWarning
 
 
 def register(app: typer.Typer) -> None:
@@ -33,7 +33,7 @@ def case(
     """
     from langgraph_ctx.evaluation.capture import add_case, as_yaml, case_from
     from langgraph_ctx.evaluation.cases import load_cases
-    from langgraph_ctx.evaluation.recorded import newest_threads, one_thread, open_storage, read_thread
+    from langgraph_ctx.inspector.recorded import newest_threads, one_thread, open_storage, read_thread
     from langgraph_ctx.reports.terminal import inert
 
     given = _given(values or [])
@@ -53,7 +53,7 @@ def case(
 
 
 def _given(pairs: list[str]) -> dict[str, Any]:
-    from langgraph_ctx.evaluation.json_file import parse
+    from langgraph_ctx.support.json_file import parse
 
     values: dict[str, list[Any]] = {}
     for pair in pairs:

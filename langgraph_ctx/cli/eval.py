@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from langgraph_ctx.cli.options import JsonOption, PricesOption
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
 
 RUNS = Path("eval-runs")
 _INTERRUPTED = 130

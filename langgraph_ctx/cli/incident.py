@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
 
 if TYPE_CHECKING:
     from langgraph_ctx.incident.session import Session

@@ -32,10 +32,10 @@ def inspect(
     Shows tokens by section, boundaries, cache breaks and cost from an app's records. It changes nothing in STORAGE.
     """
     from langgraph_ctx.cli.progress import progress
-    from langgraph_ctx.evaluation.inspection import Inspection, plain_json
-    from langgraph_ctx.evaluation.prices import Prices, Rates
-    from langgraph_ctx.evaluation.recorded import newest_threads, one_thread, open_storage, read_thread
-    from langgraph_ctx.evaluation.server_cache import CAPACITY
+    from langgraph_ctx.inspector.inspection import Inspection, plain_json
+    from langgraph_ctx.inspector.recorded import newest_threads, one_thread, open_storage, read_thread
+    from langgraph_ctx.inspector.server_cache import CAPACITY
+    from langgraph_ctx.providers.prices import Prices, Rates
     from langgraph_ctx.reports.inspect import show_call, show_summary
     from langgraph_ctx.reports.inspect_page import check_target, write_page
     from langgraph_ctx.reports.terminal import console, inert

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from langgraph_ctx.cli.options import JsonOption
-from langgraph_ctx.window.problems import ContextError, Once, cause
+from langgraph_ctx.errors import ContextError, Warnings, cause
 
 if TYPE_CHECKING:
     from langgraph.store.base import BaseStore
 
     from langgraph_ctx.memory.long_term import LongTermMemory
-    from langgraph_ctx.memory.memories import Memory
+    from langgraph_ctx.memory.rows import Memory
 
 Storage = Annotated[
     str | None,
@@ -172,21 +172,21 @@ def _opened(
         raise ContextError("Say where the memories are: --storage FOLDER, or --engineer MODULE:ATTR.")
 
     from langgraph_ctx.memory.knowledge import Knowledge
-    from langgraph_ctx.memory.postgres import SCHEMES, open_postgres
-    from langgraph_ctx.memory.retrieval import Retrieval
+    from langgraph_ctx.search.settings import Retrieval
+    from langgraph_ctx.storage.postgres import SCHEMES, open_postgres
 
     if "://" in storage and not storage.startswith(SCHEMES):
         raise ContextError("--storage takes a folder or a postgresql:// URL. For another store, use --engineer.")
     retrieval = Retrieval(embeddings=False if embeddings == "none" else embeddings, chroma=chroma, documents=documents)
     with open_postgres(storage) if "://" in storage else _folder(Path(storage).expanduser(), create) as store:
-        yield Knowledge(retrieval, lambda: store, None, None, Once()).memory
+        yield Knowledge(retrieval, lambda: store, None, None, Warnings()).memory
 
 
 @contextmanager
 def _folder(folder: Path, create: bool) -> "Iterator[BaseStore]":
     import sqlite3
 
-    from langgraph_ctx.memory.store import STORE_FILE, FolderStore
+    from langgraph_ctx.storage.store import STORE_FILE, FolderStore
 
     if folder.is_file() or not (create or (folder / STORE_FILE).is_file()):
         raise ContextError(f"{folder} is not a storage folder. Give the one passed to ContextEngineer as storage=.")

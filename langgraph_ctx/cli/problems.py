@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from langgraph_ctx.errors import ContextError, ContextWarning
 from langgraph_ctx.reports.terminal import inert
-from langgraph_ctx.window.problems import ContextError, ContextWarning
 
 EXIT_PROBLEM = 2
 

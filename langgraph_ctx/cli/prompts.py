@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from langgraph_ctx.cli.options import JsonOption
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
 
 MAX_TOKENS = 4_000
 _VALUES = "KEY=VALUE, a JSON object or a JSON file. Can be repeated."
@@ -74,9 +74,9 @@ def show(
 
 
 def _count(text: str) -> int:
-    from langgraph_ctx.window.tokens import Counter
+    from langgraph_ctx.window.tokens import TokenCounter
 
-    return Counter().text(text)
+    return TokenCounter().text(text)
 
 
 def _values(option: str, given: list[str] | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from langgraph_ctx.cli.options import HtmlOption, PriceAsOption, PricesOption
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
 
 
 def replay(
@@ -36,9 +36,9 @@ def replay(
     if not html and (prices or price_as):
         raise ContextError("Dollar costs are shown on the page. Add --html FILE.")
 
-    from langgraph_ctx.evaluation import demo as scripted
-    from langgraph_ctx.evaluation.prices import Prices, Rates
-    from langgraph_ctx.evaluation.reader import read_conversations
+    from langgraph_ctx.providers.prices import Prices, Rates
+    from langgraph_ctx.replay import demo as scripted
+    from langgraph_ctx.replay.reader import read_conversations
 
     pricing = Prices(None if prices is None else Rates.parse(prices), price_as)
     conversations = read_conversations(file) if file else [scripted.investigation()]
@@ -46,8 +46,8 @@ def replay(
 
     # Only now, so that a bad file is reported without the wait for LangGraph.
     from langgraph_ctx.cli.progress import progress
-    from langgraph_ctx.evaluation.replay import inspection
-    from langgraph_ctx.evaluation.replay import replay as run
+    from langgraph_ctx.replay.runner import inspection
+    from langgraph_ctx.replay.runner import replay as run
     from langgraph_ctx.reports.inspect_page import check_target, write_page
     from langgraph_ctx.reports.replay import demo_summary, show, summary
     from langgraph_ctx.reports.terminal import console, inert

@@ -63,5 +63,5 @@ def share_out(sources: Sequence[tuple[float, Iterator[T]]], take: Callable[[T], 
             heapq.heappush(turns, (used + size / share, i))
 
 
-def clip(text: str, width: int) -> str:
+def cut_to_width(text: str, width: int) -> str:
     return text if len(text) <= width + 1 else text[:width] + "…"

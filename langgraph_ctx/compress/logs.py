@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from langgraph_ctx.compress.fitting import Count, clip, fits, fullest
+from langgraph_ctx.compress.fitting import Count, cut_to_width, fits, fullest
 from langgraph_ctx.compress.log_kinds import Kind, Tally, Variant
 from langgraph_ctx.compress.log_lines import Entry, Layout
 from langgraph_ctx.compress.relevance import is_trouble, query_terms
@@ -33,7 +33,7 @@ class _Detail:
     time: bool = False
 
 
-# From the fullest to the barest. Headers go, and messages are clipped, before any kind does.
+# From the fullest to the barest. Headers go, and messages are cut_to_widthped, before any kind does.
 _DETAILS = (
     _Detail(1_000, whole=True, source=True, time=True),
     _Detail(300, source=True, time=True),
@@ -167,7 +167,7 @@ def _fit_traces(traces: list[_Row], room: int, count: Count) -> tuple[list[_Row]
             kept.append(replace(row, line=excerpt(row.line, min(room, max(room // 2, 60)), count)))
         else:
             ends = row.line.partition("\n")[0], row.line.rpartition("\n")[2]
-            spilled.append(replace(row, line="\n[…]\n".join(clip(end, 160) for end in ends)))
+            spilled.append(replace(row, line="\n[…]\n".join(cut_to_width(end, 160) for end in ends)))
             continue
         room -= count(kept[-1].line) + 10
     return kept, [*spilled, *traces[_MOST_TRACES:]]
@@ -245,15 +245,15 @@ def _line(row: _Row, detail: _Detail) -> str:
     # Trouble is worth reading to its end.
     width = detail.width * (2 if row.weight >= 2 else 1)
     if detail.whole and not row.is_example and not row.line.startswith("{"):
-        return clip(row.line, width) + tally
+        return cut_to_width(row.line, width) + tally
     words = ["  ↳"] if row.is_example else []
     if timed:
         words.append(clock if detail.time and not detail.whole and not row.is_example else entry.time)
     if not row.is_example:
         words.append(entry.level if entry.severity or detail.whole else "")
         words.append(f"{_short(entry.source)}:" if detail.source and entry.source else "")
-    words.append(clip(" ".join(entry.message[: 4 * width].split()), width))
-    words.append(clip(entry.fields, width // 3) if detail.source else "")
+    words.append(cut_to_width(" ".join(entry.message[: 4 * width].split()), width))
+    words.append(cut_to_width(entry.fields, width // 3) if detail.source else "")
     return " ".join(filter(None, words)) + tally
 
 

@@ -12,12 +12,13 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
-from langgraph_ctx.compress.arrival import SHORTENED
+from langgraph_ctx.compress.views import SHORTENED
 from langgraph_ctx.compress.working_set import WorkingSet
+from langgraph_ctx.search.words import is_substantive, keywords
+from langgraph_ctx.support.text import printable, two_ends
 from langgraph_ctx.window.ledger import Entry
-from langgraph_ctx.window.messages import body_of, calls, printable, role, text_of, to_json
+from langgraph_ctx.window.messages import body_of, calls, role, text_of, to_json
 from langgraph_ctx.window.schemas import OUR_PREFIX
-from langgraph_ctx.window.words import is_substantive, keywords
 
 MAX_ACTIONS = 400
 MAX_SAYINGS = 200
@@ -96,8 +97,7 @@ class Outline:
             self._saying(entry, printable(text_of(message)).strip(), mine)
 
     def _saying(self, entry: Entry, text: str, mine: bool) -> None:
-        if len(text) > MAX_SAYING:
-            text = f"{text[: MAX_SAYING // 2]}\n…\n{text[-MAX_SAYING // 2 :]}"
+        text = two_ends(text, MAX_SAYING, gap="\n…\n")
         self.sayings = [s for s in self.sayings[-MAX_SAYINGS:] if s.text != text] + [Saying(entry, text)] * bool(text)
         for rule in standing_rules(text):
             self.rules[rule] = entry
@@ -153,7 +153,7 @@ def outcome(text: str, errored: bool = False) -> tuple[bool, str]:
     """Whether a result reports a failure, and a few words that say how the call went."""
     code = _EXIT.search(text[:200]) or _EXIT.search(text[-100:])
     failed = errored or (code[1] != "0" if code else bool(_FAILURE.match(text)))
-    sample = text if len(text) < 8_000 else f"{text[:2_000]}\n{text[-4_000:]}"
+    sample = text if len(text) < 8_000 else two_ends(text, 6_000, head=2_000)
     lines = [line for line in sample.splitlines() if not _MARKUP.fullmatch(line[:60])]
     if failed:
         why = next((line for line in reversed(lines) if _TROUBLE.search(line)), lines[-1] if lines else "")

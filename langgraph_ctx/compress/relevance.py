@@ -2,13 +2,15 @@
 
 import re
 
+from langgraph_ctx.support.text import two_ends
+
 TROUBLE = (
     "error", "fail", "fatal", "panic", "exception", "denied", "refused", "timeout", "timed out", "crash", "killed",
     "backoff", "unhealthy", "unavailable", "unreachable", "notready", "evicted", "pending", "corrupt", "warn",
 )  # fmt: skip
 
 _MOST_TERMS = 24
-_QUERY_ENDS = 4_000
+_LONGEST_QUERY = 8_000
 _TERM = re.compile(r"[^\W\u3040-\u9fff]{3,60}+(?:[-.]\w{1,60}+){0,5}|[\u3040-\u9fff]{2}")
 _COMMON = frozenset(
     re.findall(
@@ -23,9 +25,7 @@ _COMMON = frozenset(
 
 def query_terms(query: str) -> list[str]:
     """The words worth searching for, in lower case. Identifiers come first, and so does the end of a long query."""
-    if len(query) > 2 * _QUERY_ENDS:
-        query = f"{query[:_QUERY_ENDS]} {query[-_QUERY_ENDS:]}"
-    words = _TERM.findall(query)[::-1]
+    words = _TERM.findall(two_ends(query, _LONGEST_QUERY, gap=" "))[::-1]
     words += [part for word in words if "." in word for part in word.split(".") if len(part) > 3]
     words.sort(key=lambda word: word.isalpha() and word[1:] == word[1:].lower())
     return [word for word in dict.fromkeys(map(str.lower, words)) if word not in _COMMON][:_MOST_TERMS]

@@ -13,10 +13,10 @@ from langgraph_ctx.compress.outline import standing_rules
 from langgraph_ctx.compress.side_call import ask, input_room
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.prompting.library import library_prompt
+from langgraph_ctx.search.words import is_substantive, keywords, names
 from langgraph_ctx.window.messages import readable, role
 from langgraph_ctx.window.tags import defuse, quoted, tagged
 from langgraph_ctx.window.tokens import clip
-from langgraph_ctx.window.words import is_substantive, keywords, names
 
 MAX_CANDIDATES = 400
 ALIKE = 0.8  # of their words: two such messages say the same

@@ -1,13 +1,12 @@
 """A model call of our own, for a summary or for scores. It is never streamed to the user, and cannot hang a run."""
 
-import contextvars
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.constants import TAG_NOSTREAM
 
+from langgraph_ctx.support.timeouts import within
 from langgraph_ctx.window.messages import text_of
 
 SIDE_CALL = "langgraph_ctx:side_call"
@@ -15,21 +14,7 @@ SIDE_CALL = "langgraph_ctx:side_call"
 
 def ask(model: Any, messages: Sequence[BaseMessage], timeout: float) -> str:
     """The reply's text. Raises if there is none in time."""
-    outcome: list[Any] = []
-
-    def run() -> None:
-        try:
-            outcome.append(model.invoke(list(messages), {"tags": [TAG_NOSTREAM, SIDE_CALL]}))
-        except Exception as error:
-            outcome.append(error)
-
-    worker = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
-    worker.start()
-    worker.join(max(timeout, 0))
-    if not outcome:
-        raise TimeoutError("the model did not answer in time")
-    if isinstance(reply := outcome[0], Exception):
-        raise reply
+    reply = within(timeout, lambda: model.invoke(list(messages), {"tags": [TAG_NOSTREAM, SIDE_CALL]}))
     stopped = reply.response_metadata.get("stop_reason") or reply.response_metadata.get("finish_reason")
     if stopped in ("refusal", "content_filter") or getattr(reply, "tool_calls", None) or not text_of(reply).strip():
         raise ValueError("the model refused, called a tool or returned nothing")

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from langgraph_ctx.compress.outline import Action, Outline, one_line
 from langgraph_ctx.compress.working_set import Fact
+from langgraph_ctx.search.words import names
 from langgraph_ctx.window.ledger import Handle
 from langgraph_ctx.window.tags import defuse
 from langgraph_ctx.window.tokens import Count
-from langgraph_ctx.window.words import names
 
 RECENT_SHARE = 0.05  # for the newest steps, whether or not anything is kept from them
 REMARK_SHARE = 0.06  # for the agent's own latest conclusions

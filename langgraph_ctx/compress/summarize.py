@@ -16,7 +16,7 @@ from langgraph_ctx.providers.usage import model_name
 from langgraph_ctx.window.messages import readable, role
 from langgraph_ctx.window.schemas import Schemas
 from langgraph_ctx.window.tags import defuse, quoted, tagged
-from langgraph_ctx.window.tokens import Counter, clip
+from langgraph_ctx.window.tokens import TokenCounter, clip
 
 MAX_CHUNKS = 12
 
@@ -57,7 +57,7 @@ def same_model(one: Any, other: Any) -> bool:
 
 def _size(job: Job) -> int:
     messages, tools = job.cached or ((), ())
-    counter = Counter(tokenizer=job.count)
+    counter = TokenCounter(tokenizer=job.count)
     return sum(map(counter.message, messages)) + sum(t.tokens for t in Schemas(counter).of(tools))
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph_ctx.window.messages import printable, strings
-from langgraph_ctx.window.words import names
+from langgraph_ctx.search.words import names
+from langgraph_ctx.support.text import printable, two_ends
+from langgraph_ctx.window.messages import strings
 
 MAX_FACTS = 4_000
 MAX_READ = 40_000  # characters of one message; a longer one gives its two ends
@@ -143,7 +144,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _ends(text: str) -> str:
-    return printable(text if len(text) <= MAX_READ else f"{text[: MAX_READ // 2]}\n{text[-MAX_READ // 2 :]}")
+    return printable(two_ends(text, MAX_READ))
 
 
 def _json_fields(text: str) -> list[tuple[str, str]] | None:

@@ -1,8 +1,8 @@
-"""Eval runs: `evaluate(cases, target)`, and the built-in evaluators. Replay and cache accounting live here too."""
+"""Eval runs: `evaluate(cases, target)`, and the built-in evaluators."""
 
 from typing import TYPE_CHECKING
 
-from langgraph_ctx.lazy import loader
+from langgraph_ctx.support.lazy import loader
 
 if TYPE_CHECKING:
     from langgraph_ctx.evaluation.cases import Case as Case
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from langgraph_ctx.evaluation.evaluators import pattern as pattern
     from langgraph_ctx.evaluation.evaluators import tool_called as tool_called
     from langgraph_ctx.evaluation.evaluators import within_budget as within_budget
+    from langgraph_ctx.evaluation.langsmith_runner import evaluate_in_langsmith as evaluate_in_langsmith
     from langgraph_ctx.evaluation.results import Report as Report
     from langgraph_ctx.evaluation.run_file import load_run as load_run
     from langgraph_ctx.evaluation.runner import evaluate as evaluate
-    from langgraph_ctx.evaluation.smith import evaluate_in_langsmith as evaluate_in_langsmith
 
 _HOMES = {
     "Case": "cases",
@@ -26,7 +26,7 @@ _HOMES = {
     "cache_hit_rate": "evaluators",
     "cost_within": "evaluators",
     "evaluate": "runner",
-    "evaluate_in_langsmith": "smith",
+    "evaluate_in_langsmith": "langsmith_runner",
     "exact": "evaluators",
     "fact_visible": "evaluators",
     "judged": "evaluators",

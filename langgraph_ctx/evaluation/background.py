@@ -1,4 +1,4 @@
-"""Runs the user's code on threads that cannot keep the process alive, so that a hung target costs one case."""
+"""Runs the user's code, sync or async, under a deadline, so that a hung target costs one case."""
 
 import asyncio
 import contextvars
@@ -8,27 +8,15 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from langgraph_ctx.support.timeouts import finished, start
 
 T = TypeVar("T")
 
 _starting = threading.Lock()
 _deadline: contextvars.ContextVar[float | None] = contextvars.ContextVar("deadline", default=None)
-
-
-def start(work: Callable[[], T]) -> Future[T]:
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return future
 
 
 def within(seconds: float, work: Callable[[], T]) -> T:
@@ -40,7 +28,7 @@ def within(seconds: float, work: Callable[[], T]) -> T:
         return work()
 
     future = start(timed)
-    if not wait([future], seconds).done or (future.exception() and time.monotonic() >= deadline):
+    if not finished(future, seconds) or (future.exception() and time.monotonic() >= deadline):
         raise TimeoutError(f"no answer within {seconds:g} s. Raise the timeout if it needs longer.")
     return future.result()
 

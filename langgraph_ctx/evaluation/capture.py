@@ -11,12 +11,12 @@ from typing import Any
 
 import yaml
 
+from langgraph_ctx.errors import ContextError, ContextWarning
 from langgraph_ctx.evaluation.case_files import JSON, JSON_LINES, YAML, read_rows, read_text
 from langgraph_ctx.evaluation.cases import load_cases
-from langgraph_ctx.evaluation.changes import predecessors
 from langgraph_ctx.evaluation.outputs import plain
-from langgraph_ctx.evaluation.recorded import Recorded
-from langgraph_ctx.window.problems import ContextError, ContextWarning
+from langgraph_ctx.inspector.changes import predecessors
+from langgraph_ctx.inspector.recorded import Recorded
 
 
 def case_from(thread: Recorded, number: int) -> dict[str, Any]:

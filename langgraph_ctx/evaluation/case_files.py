@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from langgraph_ctx.evaluation import json_file
+from langgraph_ctx.errors import ContextError, ContextWarning
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS
-from langgraph_ctx.evaluation.json_file import MAX_DEPTH, Located, decoded, line_error
-from langgraph_ctx.window.messages import printable
-from langgraph_ctx.window.problems import ContextError, ContextWarning
+from langgraph_ctx.support import json_file
+from langgraph_ctx.support.json_file import MAX_DEPTH, Located, decoded, line_error
+from langgraph_ctx.support.text import printable
 
 MAX_BYTES = 64 * 2**20
 MAX_VALUES = 2_000_000  # in a YAML file, with its aliases expanded

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.prompting.spelling import suggestion
-from langgraph_ctx.window.problems import ContextError
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

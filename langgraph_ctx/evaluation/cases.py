@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.evaluation.case_files import SUFFIXES, Row, read_rows
 from langgraph_ctx.evaluation.case_keys import (
     EXPECTATIONS,
@@ -19,8 +20,7 @@ from langgraph_ctx.evaluation.case_keys import (
     text,
 )
 from langgraph_ctx.prompting.spelling import suggestion
-from langgraph_ctx.window.messages import checksum
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.support.text import checksum
 
 CONVERSATION = ("query", "turns", "history")
 SETUP = ("state", "context", "config")

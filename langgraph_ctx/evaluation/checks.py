@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph_ctx.evaluation.prices import Prices, Rates, Tokens
 from langgraph_ctx.evaluation.watch import ModelCall, Seen
 from langgraph_ctx.prompting.spelling import suggestion
+from langgraph_ctx.providers.prices import Prices, Rates, Tokens
 from langgraph_ctx.window.messages import to_json
 from langgraph_ctx.window.schemas import OUR_PREFIX
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS, PER_TURN, expectations_in
 from langgraph_ctx.evaluation.checks import CHECKS, CannotCheck, Price, Subject, quote, rates_of
 from langgraph_ctx.evaluation.judging import judge_model, verdict
 from langgraph_ctx.evaluation.outputs import as_outputs, plain, reply_in, tool_calls_in
 from langgraph_ctx.evaluation.watch import SEEN, ModelCall, Seen, Turn
-from langgraph_ctx.window.problems import ContextError, cause
 
 Evaluator = Callable[..., Any]
 Feedback = dict[str, Any]

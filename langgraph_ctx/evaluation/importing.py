@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.prompting.spelling import suggestion
-from langgraph_ctx.window.messages import checksum
-from langgraph_ctx.window.problems import ContextError, cause
+from langgraph_ctx.support.text import checksum
 
 
 def imported(name: str) -> Any:

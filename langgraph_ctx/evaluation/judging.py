@@ -6,33 +6,24 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage, SystemMessage
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS, PER_TURN
 from langgraph_ctx.evaluation.checks import CannotCheck, Subject, Verdict, quote
 from langgraph_ctx.evaluation.importing import imported
 from langgraph_ctx.prompting.library import library_prompt
+from langgraph_ctx.support.models import chat_model
 from langgraph_ctx.window.messages import text_of, to_json
-from langgraph_ctx.window.problems import ContextError, cause
 
 
 def judge_model(model: Any) -> Any:
     """From a chat model, `path.py:attr`, or a name for `init_chat_model`."""
-    if isinstance(model, str):
-        model = imported(model) if ".py:" in model else _named(model)
+    if isinstance(model, str) and ".py:" in model:
+        model = imported(model)
+    else:
+        model = chat_model(model, role="judge", other_form="PATH.py:ATTR")
     if model is not None and not hasattr(model, "invoke"):
         raise ContextError(f"The judge is a {type(model).__name__}. Give a chat model, or PROVIDER:MODEL.")
     return model
-
-
-def _named(name: str) -> Any:
-    from langchain.chat_models import init_chat_model
-
-    try:
-        return init_chat_model(name)
-    except Exception as error:
-        reason = cause(error).splitlines()[0]
-        raise ContextError(
-            f"The judge {name!r} cannot be used ({reason}). Give PROVIDER:MODEL or PATH.py:ATTR."
-        ) from None
 
 
 def verdict(subject: Subject, criteria: str) -> Verdict:

@@ -9,10 +9,11 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import IO, Any
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.evaluation.case_files import read_text
 from langgraph_ctx.evaluation.results import Check, Report, Result
-from langgraph_ctx.window.messages import checksum
-from langgraph_ctx.window.problems import ContextError, check_format
+from langgraph_ctx.support.stored import check_format
+from langgraph_ctx.support.text import checksum
 
 KIND = "langgraph-ctx eval"
 RUN_FORMAT = 1

@@ -17,8 +17,9 @@ from typing import Any
 
 from langsmith import schemas
 
+from langgraph_ctx.errors import ContextError, ContextWarning
 from langgraph_ctx.evaluation import run_file
-from langgraph_ctx.evaluation.background import start, within
+from langgraph_ctx.evaluation.background import within
 from langgraph_ctx.evaluation.baseline import compare
 from langgraph_ctx.evaluation.cases import Case, Cases, load_cases
 from langgraph_ctx.evaluation.checks import Price, cost, rates_of
@@ -29,7 +30,7 @@ from langgraph_ctx.evaluation.scoring import Scorer, as_check
 from langgraph_ctx.evaluation.targets import Attempt, Target
 from langgraph_ctx.evaluation.tracing import Upload, untraced
 from langgraph_ctx.evaluation.watch import SEEN, Seen
-from langgraph_ctx.window.problems import ContextError, ContextWarning
+from langgraph_ctx.support.timeouts import start
 
 File = str | os.PathLike[str]
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]

@@ -11,6 +11,7 @@ from typing import Any
 from langsmith import schemas
 from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.evaluation.background import settled, within
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS, PER_TURN
 from langgraph_ctx.evaluation.cases import Case
@@ -19,8 +20,7 @@ from langgraph_ctx.evaluation.evaluators import expectations, free_outputs
 from langgraph_ctx.evaluation.importing import imported, located, name_of
 from langgraph_ctx.evaluation.judging import judge_model
 from langgraph_ctx.evaluation.results import Check
-from langgraph_ctx.window.messages import printable
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.support.text import printable
 
 _LOCAL = uuid.UUID(int=0)  # the data set of examples that are in none
 

@@ -13,13 +13,13 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.evaluation.background import settled
 from langgraph_ctx.evaluation.cases import is_conversation
 from langgraph_ctx.evaluation.importing import imported, located
 from langgraph_ctx.evaluation.outputs import as_outputs, plain, reply_in, tool_calls_in
 from langgraph_ctx.evaluation.watch import Seen, Turn, Watcher
 from langgraph_ctx.prompting.spelling import suggestion
-from langgraph_ctx.window.problems import ContextError
 
 _OUR_STATE = ("ctx", "ctx_notes")
 

@@ -13,10 +13,10 @@ import langsmith
 from langsmith import utils
 from langsmith.evaluation import EvaluationResult
 
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.evaluation.cases import Case
 from langgraph_ctx.evaluation.outputs import plain
-from langgraph_ctx.window.messages import checksum
-from langgraph_ctx.window.problems import ContextError, cause
+from langgraph_ctx.support.text import checksum
 
 
 class _Switch:

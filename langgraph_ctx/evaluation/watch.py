@@ -13,11 +13,12 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
-from langgraph_ctx.evaluation.billing import Meter
+from langgraph_ctx.providers.billing import Meter
 from langgraph_ctx.providers.usage import reported_usage
-from langgraph_ctx.window.messages import calls, checksum, readable, role, text_of
+from langgraph_ctx.support.text import checksum
+from langgraph_ctx.window.messages import calls, readable, role, text_of
 from langgraph_ctx.window.schemas import Schemas
-from langgraph_ctx.window.tokens import Counter
+from langgraph_ctx.window.tokens import TokenCounter
 
 SEEN = "langgraph_ctx"  # the key of a LangSmith run's `extra` that holds what was seen
 
@@ -78,7 +79,7 @@ class Watcher(BaseCallbackHandler):
     def __init__(self) -> None:
         self.seen = Seen()
         self._lock = threading.Lock()
-        self._counter = Counter()
+        self._counter = TokenCounter()
         self._meter, self._schemas = Meter(self._counter), Schemas(self._counter)
         self._open: dict[UUID, ModelCall] = {}
         self._pipeline: set[UUID] = set()  # its runs, and those within them

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from langgraph_ctx.lazy import loader
+from langgraph_ctx.support.lazy import loader
 
 if TYPE_CHECKING:
     from langgraph_ctx.incident.actions import Actions as Actions

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.evidence import Change
-from langgraph_ctx.window.problems import ContextError
 
 COMMANDS = ("restart", "rollback", "rollback_config")
 PLACEHOLDERS = ("service", "namespace", "version", "previous")

@@ -10,7 +10,6 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from langgraph_ctx.adapters import internals
 from langgraph_ctx.incident.actions import Refused, is_yes
 from langgraph_ctx.incident.evidence import Brief, Period
 from langgraph_ctx.incident.once import at_most_once
@@ -18,6 +17,7 @@ from langgraph_ctx.incident.recommendation import Policy, related_change
 from langgraph_ctx.incident.sources import Sources
 from langgraph_ctx.incident.sources.protocols import readable
 from langgraph_ctx.incident.state import IncidentState, Json
+from langgraph_ctx.support import private_api
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Approval:
         return Command(goto="close", update=_with_outcome(state, {"status": "declined", "detail": "Nothing was run."}))
 
     def act(self, state: IncidentState, config: RunnableConfig) -> Json:
-        store = self.store or getattr(internals.runtime(config), "store", None)
-        forgetful = isinstance(store, InMemoryStore) and not isinstance(internals.checkpointer(config), InMemorySaver)
+        store = self.store or getattr(private_api.runtime(config), "store", None)
+        forgetful = isinstance(store, InMemoryStore) and not isinstance(private_api.checkpointer(config), InMemorySaver)
         if store is None or forgetful:
             detail = (
                 "There is no lasting store to note the attempt in, so a crash could repeat it. Pass storage=FOLDER."

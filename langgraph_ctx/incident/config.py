@@ -4,9 +4,11 @@ import os
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.incident.actions import COMMANDS, Actions, Namespace
 from langgraph_ctx.incident.config_file import Section, read_config_file
 from langgraph_ctx.incident.sources import (
@@ -18,7 +20,9 @@ from langgraph_ctx.incident.sources import (
     Sources,
     read_dependencies,
 )
-from langgraph_ctx.window.problems import ContextError, cause, check_format
+from langgraph_ctx.support.models import chat_model
+from langgraph_ctx.support.stored import check_format
+from langgraph_ctx.support.timeouts import start
 
 if TYPE_CHECKING:
     from langgraph_ctx.incident.graph import IncidentGraph
@@ -58,20 +62,12 @@ class Config:
             if self.base_url:
                 raise ContextError("A base URL needs a model, such as openai:NAME.")
             return None
-        from langchain.chat_models import init_chat_model
-
         options: dict[str, Any] = {"base_url": self.base_url} if self.base_url else {}
         if self.model.startswith("openai:"):
             options["timeout"] = 300
             if self.base_url and not os.environ.get("OPENAI_API_KEY"):
                 options["api_key"] = "none"  # local servers need none, but the client does
-        try:
-            return init_chat_model(self.model, **options)
-        except Exception as error:  # Each provider has its own errors for a missing key or package.
-            raise ContextError(
-                f"The model {self.model!r} could not be set up. Name it as PROVIDER:NAME, and put the provider's key "
-                f"in the environment. {' '.join(cause(error).split())}"
-            ) from error
+        return chat_model(self.model, other_form="leave `model` out", **options)
 
 
 def load_incident_graph(path: str | os.PathLike[str], **overrides: Any) -> "IncidentGraph":
@@ -172,7 +168,6 @@ def _imported_tools(name: str) -> list[Any]:
     """`module:attribute` is a tool, a list of tools, or a function that gives a list. It may be async, as for MCP."""
     import asyncio
     import inspect
-    from concurrent.futures import ThreadPoolExecutor
 
     from langchain_core.tools import BaseTool
 
@@ -181,8 +176,7 @@ def _imported_tools(name: str) -> list[Any]:
         if callable(found) and not isinstance(found, BaseTool):
             found = found()
         if inspect.iscoroutine(found):
-            with ThreadPoolExecutor(1) as pool:  # this thread may have a running loop
-                found = pool.submit(asyncio.run, found).result()
+            found = start(partial(asyncio.run, found)).result()  # this thread may have a running loop
         return [found] if isinstance(found, BaseTool) else list(found)
     except Exception as error:  # It is the user's code.
         raise ContextError(

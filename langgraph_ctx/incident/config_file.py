@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
 
 MOST_BYTES = 1_000_000
 MOST_DEPTH = 20

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from langgraph_ctx.window.problems import check_format
+from langgraph_ctx.support.stored import check_format
 
 FORMAT = 1
 

@@ -13,7 +13,8 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.engineer import ContextEngineer, _chat_model, _store
+from langgraph_ctx.engineer import ContextEngineer, _store
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.actions import Actions, Namespace
 from langgraph_ctx.incident.approval import Approval
 from langgraph_ctx.incident.investigator import Investigator
@@ -24,10 +25,10 @@ from langgraph_ctx.incident.state import IncidentInput, IncidentOutput, Incident
 from langgraph_ctx.incident.steps import Steps
 from langgraph_ctx.incident.tool_node import tool_node
 from langgraph_ctx.incident.tools import CONCLUDE, FIRST_PASS, build_tools
-from langgraph_ctx.memory.retrieval import Retrieval
 from langgraph_ctx.nodes.call import FIND_TOOL, RECALL_TOOL
+from langgraph_ctx.search.settings import Retrieval
 from langgraph_ctx.settings import Budget
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.support.models import chat_model
 
 _PINNED = (FIRST_PASS, "get_metrics", "search_logs", "get_changes", CONCLUDE)
 
@@ -94,7 +95,7 @@ def create_incident_graph(
     offered = _distinct(
         [*build_tools(sources, knowledge), *(t if isinstance(t, BaseTool) else as_tool(t) for t in tools)]
     )
-    investigator = Investigator(engineer, _chat_model(model), offered, max_turns)
+    investigator = Investigator(engineer, chat_model(model), offered, max_turns)
     builder.add_node("investigate", investigator.node()).add_edge("first_pass", "investigate")
     builder.add_conditional_edges("investigate", investigator.after_turn)
     builder.add_node("tools", tool_node(offered, namespace)).add_edge("tools", "review")

@@ -10,10 +10,10 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, interrupt
 
 from langgraph_ctx.engineer import ContextEngineer
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.incident.actions import is_yes
 from langgraph_ctx.incident.state import IncidentState, Json
 from langgraph_ctx.incident.tool_node import failing_tools
-from langgraph_ctx.window.problems import ContextError, cause
 
 REMINDER = "Call conclude now with what you have."
 

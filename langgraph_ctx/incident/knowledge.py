@@ -7,11 +7,11 @@ from pathlib import Path
 from langchain_core.runnables import RunnableConfig
 
 from langgraph_ctx.adapters.site import locate
+from langgraph_ctx.errors import cause
 from langgraph_ctx.incident.evidence import Brief
 from langgraph_ctx.incident.state import Json
 from langgraph_ctx.memory.documents import decode
 from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.window.problems import cause
 
 RUNBOOK_CHARACTERS = 6_000
 PASSAGES = PAST_INCIDENTS = 3
@@ -63,7 +63,7 @@ class Knowledge:
         try:
             self._services.knowledge.memory.add(text, user=self._owner, thread=report["id"], key=run, source="incident")
         except Exception as error:  # Each store has its own errors, and none is worth the report.
-            self._services.once.warn("incident", f"This incident could not be remembered ({cause(error)}).")
+            self._services.warnings.warn("incident", f"This incident could not be remembered ({cause(error)}).")
 
 
 def _topics(brief: Brief) -> Iterator[str]:

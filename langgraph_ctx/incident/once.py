@@ -6,8 +6,8 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.memory.store import ROOT, label, put, run, scan, value_of
-from langgraph_ctx.window.problems import cause
+from langgraph_ctx.errors import cause
+from langgraph_ctx.storage.store import ROOT, label, put, run, scan, value_of
 
 _UNKNOWN = {
     "status": "unknown",

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.actions import Namespace, Refused
 from langgraph_ctx.incident.evidence import Alert, Missing, Period
 from langgraph_ctx.incident.sources import Sources, parse_alerts, parse_time
 from langgraph_ctx.incident.sources.protocols import Alerts, readable
 from langgraph_ctx.incident.state import IncidentState
-from langgraph_ctx.window.messages import printable
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.support.text import printable
 
 QUERY_CHARACTERS = 2_000
 _ALERTS_NAMED = 5

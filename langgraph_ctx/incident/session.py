@@ -13,11 +13,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.config import Config
 from langgraph_ctx.incident.graph import IncidentGraph
 from langgraph_ctx.incident.report import FORMAT
 from langgraph_ctx.incident.state import Json
-from langgraph_ctx.window.problems import ContextError, check_format
+from langgraph_ctx.support.stored import check_format
 
 FOLDER = "investigations"
 _ID = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)

@@ -15,12 +15,13 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from langgraph_ctx.compress.shrink import shrink
+from langgraph_ctx.errors import cause
 from langgraph_ctx.incident.actions import Namespace, Refused
 from langgraph_ctx.incident.state import IncidentState
 from langgraph_ctx.incident.tools import CONCLUDE, FIRST_PASS
-from langgraph_ctx.window.messages import MEDIA, blocks, body_of, printable
-from langgraph_ctx.window.problems import cause
-from langgraph_ctx.window.tokens import Counter as TokenCounter
+from langgraph_ctx.support.text import printable
+from langgraph_ctx.window.messages import MEDIA, blocks, body_of
+from langgraph_ctx.window.tokens import TokenCounter
 
 EVIDENCE_TOKENS = 16_000  # evidence is part of every checkpoint
 ASYNC_TIMEOUT = 120.0

@@ -1,1 +1,1 @@
-"""What outlives the window: the archive, its indexes, and the model's tools for reaching them."""
+"""What can be recalled: long-term memories, documents, and the past of a thread."""

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from langgraph_ctx.memory.passages import split
-from langgraph_ctx.window.messages import checksum, printable
-from langgraph_ctx.window.problems import Once, cause
+from langgraph_ctx.errors import Warnings, cause
+from langgraph_ctx.search.passages import split
+from langgraph_ctx.support.text import checksum, printable
 
 MARKDOWN, PLAIN = (".md", ".markdown", ".mdx"), (".txt", ".text", ".rst")
 MAX_FILE, MAX_TOTAL = 5_000_000, 100_000_000  # bytes
@@ -85,8 +85,8 @@ def _section(path: dict[int, str], lines: list[str], following: int) -> tuple[li
 class Documents:
     """Reads a file again only when its size or time has changed."""
 
-    def __init__(self, folders: Sequence[Path], once: Once) -> None:
-        self.folders, self._once = folders, once
+    def __init__(self, folders: Sequence[Path], warnings: Warnings) -> None:
+        self.folders, self._warnings = folders, warnings
         self._files: dict[Path, tuple[tuple[int, int], list[Section]]] = {}
         self._sections: list[Section] = []
         self._scanned = float("-inf")
@@ -117,7 +117,7 @@ class Documents:
                         problem = (
                             f"The documents are over {MAX_TOTAL // 10**6} MB, so those from {path} on are left out."
                         )
-                        self._once.warn("documents", f"{problem} Serve them through Retrieval(retrievers=...).")
+                        self._warnings.warn("documents", f"{problem} Serve them through Retrieval(retrievers=...).")
                         return
                     if path in known and known[path][0] == stamp:
                         yield path, known[path]
@@ -140,4 +140,4 @@ class Documents:
 
     def _skip(self, path: object, error: Exception) -> None:
         why = str(error) if type(error) is ValueError else cause(error)
-        self._once.warn(f"document {path}", f"{path} is left out of the documents: {why}.")
+        self._warnings.warn(f"document {path}", f"{path} is left out of the documents: {why}.")

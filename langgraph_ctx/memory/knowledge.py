@@ -10,18 +10,19 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
+from langgraph_ctx.errors import ContextError, Warnings, cause
 from langgraph_ctx.memory.documents import PASSAGE, Documents, Section
 from langgraph_ctx.memory.long_term import LongTermMemory, Memories, scope_of, searched
-from langgraph_ctx.memory.memories import Memory, owner_of, owners, shown_as
-from langgraph_ctx.memory.passages import split
-from langgraph_ctx.memory.patience import Pause, result, start
-from langgraph_ctx.memory.recall import Hit, Similarity
-from langgraph_ctx.memory.retrieval import Retrieval, folders
-from langgraph_ctx.memory.shelf import Shelf
-from langgraph_ctx.memory.store import Redact
-from langgraph_ctx.memory.vectors import WORK, Vectors
-from langgraph_ctx.window.messages import printable
-from langgraph_ctx.window.problems import ContextError, Once, cause
+from langgraph_ctx.memory.rows import Memory, owner_of, owners, shown_as
+from langgraph_ctx.memory.thread_search import Hit
+from langgraph_ctx.search.hybrid_index import HybridIndex
+from langgraph_ctx.search.passages import split
+from langgraph_ctx.search.ranking import Similarity
+from langgraph_ctx.search.settings import Retrieval, folders
+from langgraph_ctx.search.vectors import WORK, Vectors
+from langgraph_ctx.storage.store import Redact
+from langgraph_ctx.support.text import printable
+from langgraph_ctx.support.timeouts import Pause, result, start
 
 TOOLS = "tools"
 MEMORY = "memory:"  # starts the id of a memory's hit
@@ -40,13 +41,13 @@ class Knowledge:
         store: Callable[[], BaseStore | None],
         redact: Redact | None,
         ttl: timedelta | None,
-        once: Once,
+        warnings: Warnings,
     ) -> None:
-        self.retrieval, self._store, self._once = retrieval, store, once
-        self.vectors = Vectors(retrieval, store, redact, once)
+        self.retrieval, self._store, self._warnings = retrieval, store, warnings
+        self.vectors = Vectors(retrieval, store, redact, warnings)
         self.memories = Memories(store, self.vectors, redact, ttl)
         self.memory = LongTermMemory(self.memories, self._reindex)
-        self._documents = Documents(folders(retrieval.documents), once)
+        self._documents = Documents(folders(retrieval.documents), warnings)
         self._document_scope = f"documents {self._documents.folders}"
         self._pruned: list[Section] | None = None
         self._pauses = [Pause() for _ in retrieval.retrievers]
@@ -110,11 +111,11 @@ class Knowledge:
         except Warning:  # the app has made warnings errors
             raise
         except Exception as error:
-            self._once.warn(what, f"{what} could not be searched ({cause(error)}). Recall goes on from the rest.")
+            self._warnings.warn(what, f"{what} could not be searched ({cause(error)}). Recall goes on from the rest.")
 
     @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf()
+    def _document_index(self) -> HybridIndex:
+        return HybridIndex()
 
     def documents(self, query: str) -> list[Hit]:
         """The passages of the folders that bear on the query, best first."""
@@ -124,7 +125,7 @@ class Knowledge:
         if sections is not self._pruned:
             self._pruned = sections
             self.vectors.keep_only(self._document_scope, texts)
-        fits = self._shelf.rank(query, texts, cosines, RELEVANT_DOCUMENT)
+        fits = self._document_index.rank(query, texts, cosines, RELEVANT_DOCUMENT)
         found = [(sections[at], fit) for at, fit in fits.items()]
         return _scaled(
             [_section_hit(_passage_id(section), section, fit.score, fit.relevance) for section, fit in found]
@@ -145,7 +146,7 @@ class Knowledge:
         texts = [section.searched for section in sections]
         cosines = self.vectors.cosines("retrievers", query, texts, save_from=None)
         # By words alone we cannot see what a search by meaning saw, so the retriever is trusted.
-        fits = Shelf().rank(query, texts, cosines, 0.2 if cosines else 0.0)
+        fits = HybridIndex().rank(query, texts, cosines, 0.2 if cosines else 0.0)
         found = []
         for at, fit in fits.items():
             score, bearing = fit.score + 1 / (2 + at), max(fit.relevance, RELEVANT_DOCUMENT)

@@ -10,12 +10,12 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.memory.memories import Memory, Rows, erase_recalls, owner_of, owners, release_thread, stored
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.memory.merging import SAME_MEANING, covers, own_words, without_subject, wording
-from langgraph_ctx.memory.store import Redact
-from langgraph_ctx.memory.vectors import Vectors
-from langgraph_ctx.window.messages import checksum, printable
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.memory.rows import Memory, Rows, erase_recalls, owner_of, owners, release_thread, stored
+from langgraph_ctx.search.vectors import Vectors
+from langgraph_ctx.storage.store import Redact
+from langgraph_ctx.support.text import checksum, printable
 
 MAX_TEXT, MAX_NAME = 8_000, 200  # characters
 RELEVANT = 0.12  # at the usual importance; the bar is half that for the most important
@@ -59,7 +59,7 @@ class Memories:
         cosines = self._vectors.cosines(scope_of(owner), query, said)
         texts = [f"{memory.key} {text}" if memory.key else text for memory, text in zip(memories, said, strict=True)]
         found = []
-        for at, fit in owned.shelf.rank(query, texts, cosines, RELEVANT / 2).items():
+        for at, fit in owned.index.rank(query, texts, cosines, RELEVANT / 2).items():
             memory = memories[at]
             if fit.relevance < RELEVANT * (1.5 - memory.importance):
                 continue

@@ -2,7 +2,7 @@
 
 import re
 
-from langgraph_ctx.window.words import COMMON
+from langgraph_ctx.search.words import COMMON
 
 SAME_MEANING = 0.85  # cosine
 _BLOCK = re.compile(r"<ctx_(\w{1,20})>.*?(?:</ctx_\1>|\Z)", re.DOTALL)

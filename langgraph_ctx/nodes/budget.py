@@ -1,11 +1,11 @@
 """Budget: give each section its minimum, share the rest by demand, and decide whether history needs a boundary."""
 
 from langgraph_ctx.compress.summarize import Summarize, same_model
+from langgraph_ctx.errors import BudgetError
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.nodes.order import notes_limit
 from langgraph_ctx.nodes.retrieve import recall_demand
 from langgraph_ctx.window.notes import show_notes
-from langgraph_ctx.window.problems import BudgetError
 from langgraph_ctx.window.sections import Demand, allocate
 
 LEAST_ROOM = 24  # tokens: a user message that says anything at all

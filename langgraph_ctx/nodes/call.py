@@ -9,14 +9,16 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.store.base import BaseStore, PutOp
 
-from langgraph_ctx.memory.archive import Archive
-from langgraph_ctx.memory.history import Chain, History, ThreadCache
-from langgraph_ctx.memory.recall import Hit
+from langgraph_ctx.errors import cause
+from langgraph_ctx.memory.thread_search import Hit
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.prompting.rules import Rule
+from langgraph_ctx.storage.archive import Archive
+from langgraph_ctx.storage.history import Chain, History, ThreadCache
+from langgraph_ctx.support.stored import check_format
+from langgraph_ctx.support.text import checksum
 from langgraph_ctx.window.ledger import STATE_FORMAT, Entry, Item, Ledger, Window, copied
-from langgraph_ctx.window.messages import checksum, readable
-from langgraph_ctx.window.problems import cause, check_format
+from langgraph_ctx.window.messages import readable
 from langgraph_ctx.window.reconcile import Changes
 from langgraph_ctx.window.render import Part
 from langgraph_ctx.window.schemas import Tool
@@ -189,7 +191,7 @@ class Call(Working):
             yield
         except Exception as error:
             self.unreachable = self.ledger.unsaved = True
-            self.services.once.warn(
+            self.services.warnings.warn(
                 f"archive {type(error).__name__}",
                 f"The archive cannot be used ({cause(error)}). Nothing leaves the message channel until it is back, "
                 "and what left earlier cannot be recalled. Check the `storage` setting and the store behind it.",

@@ -4,9 +4,9 @@ import functools
 from collections import Counter
 from collections.abc import Callable
 
-from langgraph_ctx.compress.arrival import SHORTENED
 from langgraph_ctx.compress.digest import Material, rules_size, write_digest
 from langgraph_ctx.compress.outline import Outline
+from langgraph_ctx.compress.views import SHORTENED
 from langgraph_ctx.nodes import custom
 from langgraph_ctx.nodes.budget import digest_limit, history_room, least_digest, too_large
 from langgraph_ctx.nodes.call import Call
@@ -14,11 +14,12 @@ from langgraph_ctx.nodes.order import announce_notes, announce_rules, current_di
 from langgraph_ctx.nodes.query import request_text
 from langgraph_ctx.nodes.release import release
 from langgraph_ctx.nodes.select import fit, start_window
-from langgraph_ctx.window.messages import printable, readable, text_of
+from langgraph_ctx.search.words import is_substantive
+from langgraph_ctx.support.text import printable
+from langgraph_ctx.window.messages import readable, text_of
 from langgraph_ctx.window.notes import TASK, note_hashes
 from langgraph_ctx.window.steps import Step
 from langgraph_ctx.window.tokens import PER_MESSAGE
-from langgraph_ctx.window.words import is_substantive
 
 MINED = 600  # how far back a cold start looks for the working set, in messages
 LEAST_OPENING = 14  # tokens: a user message must open the request, if only the one below

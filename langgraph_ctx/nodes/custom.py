@@ -8,12 +8,13 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.compress.text import excerpt
-from langgraph_ctx.memory.archive import MANY
-from langgraph_ctx.memory.passages import is_ours
+from langgraph_ctx.errors import cause
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.providers.markers import mark
-from langgraph_ctx.window.messages import checksum, printable, text_of, wire_hash
-from langgraph_ctx.window.problems import cause
+from langgraph_ctx.search.passages import is_ours
+from langgraph_ctx.storage.archive import MANY
+from langgraph_ctx.support.text import checksum, printable
+from langgraph_ctx.window.messages import text_of, wire_hash
 from langgraph_ctx.window.record import Request
 from langgraph_ctx.window.render import Part
 from langgraph_ctx.window.tags import defuse
@@ -55,7 +56,7 @@ def compress(
             text = defuse(printable(strategy.compress(job))).strip()
         except Exception as error:
             call.note("skipped", f"the {name} strategy failed with {type(error).__name__}", name=section)
-            call.services.once.warn(
+            call.services.warnings.warn(
                 f"strategy {section}",
                 f"The {name} strategy failed on {section} ({cause(error)}). The default is used in its place.",
             )

@@ -5,10 +5,10 @@ import time
 
 from langchain_core.messages import BaseMessage, RemoveMessage
 
-from langgraph_ctx.memory.archive import MissingSegment
-from langgraph_ctx.memory.history import Chain
-from langgraph_ctx.memory.store import redacted
 from langgraph_ctx.nodes.call import RECALL_TOOL, Call
+from langgraph_ctx.storage.archive import MissingSegment
+from langgraph_ctx.storage.history import Chain
+from langgraph_ctx.storage.store import redacted
 from langgraph_ctx.window.ledger import Item
 from langgraph_ctx.window.messages import calls, role, text_of, with_calls
 from langgraph_ctx.window.reconcile import identify, reconcile

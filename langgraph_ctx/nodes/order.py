@@ -10,7 +10,8 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from langgraph_ctx.nodes import custom
 from langgraph_ctx.nodes.call import Call
-from langgraph_ctx.window.messages import calls, checksum, printable
+from langgraph_ctx.support.text import checksum, printable
+from langgraph_ctx.window.messages import calls
 from langgraph_ctx.window.notes import note_hashes, note_text, show_notes
 from langgraph_ctx.window.render import Layout, injected, render
 from langgraph_ctx.window.schemas import tools_hash

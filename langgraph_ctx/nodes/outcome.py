@@ -6,12 +6,13 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langgraph_ctx.memory.archive import MANY
+from langgraph_ctx.errors import cause
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.providers.usage import reported_usage
+from langgraph_ctx.storage.archive import MANY
+from langgraph_ctx.support.text import checksum
 from langgraph_ctx.window.ledger import STATE_FORMAT, dump
-from langgraph_ctx.window.messages import checksum, wire_hash
-from langgraph_ctx.window.problems import cause
+from langgraph_ctx.window.messages import wire_hash
 from langgraph_ctx.window.reconcile import identify
 from langgraph_ctx.window.record import Record, Sent
 from langgraph_ctx.window.render import Part

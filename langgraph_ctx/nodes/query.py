@@ -1,10 +1,10 @@
 """What the agent is working on: the text that tools, recall and shrinking go by."""
 
 from langgraph_ctx.nodes.call import Call
+from langgraph_ctx.search.words import is_substantive
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.messages import role, text_of
 from langgraph_ctx.window.notes import TASK, note_text
-from langgraph_ctx.window.words import is_substantive
 
 MAX_QUERY = 4_000  # characters
 

@@ -2,11 +2,11 @@
 
 from langchain_core.messages import HumanMessage
 
-from langgraph_ctx.memory.archive import MANY
-from langgraph_ctx.memory.history import Chain
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.nodes.intake import removal
 from langgraph_ctx.nodes.order import lay_out
+from langgraph_ctx.storage.archive import MANY
+from langgraph_ctx.storage.history import Chain
 from langgraph_ctx.window.ledger import Item
 from langgraph_ctx.window.messages import role, wire_hash
 from langgraph_ctx.window.reconcile import identify

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
-from langgraph_ctx.memory.block import recall_block, tokens_of
 from langgraph_ctx.memory.knowledge import DOCUMENT, MEMORY
-from langgraph_ctx.memory.recall import Hit, Similarity, search_thread
+from langgraph_ctx.memory.recall_block import recall_block, tokens_of
+from langgraph_ctx.memory.thread_search import Hit, search_thread
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.nodes.order import inject
 from langgraph_ctx.nodes.query import request_text
+from langgraph_ctx.search.ranking import Similarity
+from langgraph_ctx.search.words import is_question
 from langgraph_ctx.window.messages import text_of
 from langgraph_ctx.window.sections import Demand
 from langgraph_ctx.window.tags import defuse
 from langgraph_ctx.window.tokens import PER_MESSAGE
-from langgraph_ctx.window.words import is_question
 
 # How well the thread's best hit must bear on the request for any of the thread to be recalled.
 RELEVANT_TO_QUESTION, RELEVANT_TO_STATEMENT = 0.25, 0.55

@@ -4,18 +4,18 @@ import functools
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from langgraph_ctx.compress.arrival import media_size, shrunk_view
+from langgraph_ctx.compress.views import media_size, shrunk_view
 from langgraph_ctx.nodes import custom, intake
 from langgraph_ctx.nodes.call import Call
 from langgraph_ctx.nodes.query import request_text
 from langgraph_ctx.nodes.toolset import choose_tools
 from langgraph_ctx.prompting.rules import in_force
+from langgraph_ctx.search.words import is_substantive
 from langgraph_ctx.window.ledger import Item
 from langgraph_ctx.window.messages import blocks, readable, role, text_of, wire_hash
 from langgraph_ctx.window.render import viewed
 from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.steps import Step, group
-from langgraph_ctx.window.words import is_substantive
 
 LARGEST = 0.5  # of the room, for one message or one batch of results
 LEAST_LEFT = 0.3  # of the room, however much more the provider seems to count

@@ -9,20 +9,20 @@ from typing import Any
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.compress.strategy import Strategy
-from langgraph_ctx.memory.archive import Archive, release_user, threads
-from langgraph_ctx.memory.history import ThreadCaches
+from langgraph_ctx.errors import Warnings
 from langgraph_ctx.memory.knowledge import Knowledge
-from langgraph_ctx.memory.recall import Similarity
-from langgraph_ctx.memory.retrieval import Retrieval
-from langgraph_ctx.memory.store import Redact
 from langgraph_ctx.prompting.folder import Prompt, described
 from langgraph_ctx.prompting.rules import RuleSource
+from langgraph_ctx.search.ranking import Similarity
+from langgraph_ctx.search.settings import Retrieval
 from langgraph_ctx.settings import Budget, Compaction
-from langgraph_ctx.window.cache import Recent
-from langgraph_ctx.window.problems import Once
+from langgraph_ctx.storage.archive import Archive, release_user, threads
+from langgraph_ctx.storage.history import ThreadCaches
+from langgraph_ctx.storage.store import Redact
+from langgraph_ctx.support.cache import Recent
 from langgraph_ctx.window.record import Record
 from langgraph_ctx.window.schemas import Schemas, Tool
-from langgraph_ctx.window.tokens import Counter
+from langgraph_ctx.window.tokens import TokenCounter
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Services:
     budget: Budget
     compaction: Compaction
     messages_key: str
-    counter: Counter
+    counter: TokenCounter
     store: BaseStore | None = None
     redact: Redact | None = None
     ttl: timedelta | None = None
@@ -45,13 +45,13 @@ class Services:
     fallback_tokens: int = 0
     graph_store: BaseStore | None = None  # the store of the last graph that ran, when none was named
     caches: ThreadCaches = field(default_factory=ThreadCaches)
-    once: Once = field(default_factory=Once)
+    warnings: Warnings = field(default_factory=Warnings)
     _next_sweep: float = 0.0
 
     def __post_init__(self) -> None:
         self.schemas = Schemas(self.counter)
         self.knowledge = Knowledge(
-            self.retrieval, lambda: self.store or self.graph_store, self.redact, self.ttl, self.once
+            self.retrieval, lambda: self.store or self.graph_store, self.redact, self.ttl, self.warnings
         )
         self.catalogues: Recent[str | None, list[Tool]] = Recent(1_000)  # by thread: the tools last chosen from
         self._described: Recent[str, Tool] = Recent(5_000)

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from langgraph_ctx.memory.tool_search import rank_tools
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.nodes.call import COMPACT_TOOL, FIND_TOOL, RECALL_TOOL, Call
 from langgraph_ctx.nodes.query import request_text
 from langgraph_ctx.nodes.services import Services
 from langgraph_ctx.prompting.rules import withheld
+from langgraph_ctx.search.tool_ranking import rank_tools
+from langgraph_ctx.search.words import is_substantive
 from langgraph_ctx.window.messages import calls, role, text_of
-from langgraph_ctx.window.problems import ContextError
 from langgraph_ctx.window.render import viewed
 from langgraph_ctx.window.schemas import Tool, tools_hash
-from langgraph_ctx.window.words import is_substantive
 
 SHARE = 0.6  # of what the system prompt leaves: tools get this much however long the history
 SLACK = 0.05  # and beyond that, whatever the messages leave but this

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.prompting.files import DEEPEST
 from langgraph_ctx.prompting.spelling import suggestion
-from langgraph_ctx.window.problems import ContextError
 
 Verdict = bool | None
 Lookup = Callable[[str], Any]

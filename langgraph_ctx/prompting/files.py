@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
 
 LARGEST_FILE = 5_000_000  # bytes
 LARGEST_FRONT_MATTER = 100_000  # characters

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.prompting.files import Document, PromptError, read_text, split_document
 from langgraph_ctx.prompting.layers import Layer, read_layers
 from langgraph_ctx.prompting.rules import FileRule, Rule, check_field
@@ -15,7 +16,6 @@ from langgraph_ctx.prompting.spelling import suggestion
 from langgraph_ctx.prompting.template import parse
 from langgraph_ctx.prompting.tool_file import described as described
 from langgraph_ctx.prompting.tool_file import read_tools
-from langgraph_ctx.window.problems import ContextError
 
 SYSTEM = "system.md"
 MARKDOWN = (".md", ".mdc", ".markdown")

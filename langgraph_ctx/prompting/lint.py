@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.prompting.files import PromptError
 from langgraph_ctx.prompting.folder import MARKDOWN, SYSTEM, Prompt, entries, is_agent, load_prompt
 from langgraph_ctx.prompting.layers import CRITICAL, LAYERS, REMINDER, Layer
 from langgraph_ctx.prompting.template import rows, without_code
-from langgraph_ctx.window.problems import ContextError
 
 Count = Callable[[str], int]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.prompting import conditions
 from langgraph_ctx.prompting.template import Template, parse
 from langgraph_ctx.prompting.values import find, scopes
-from langgraph_ctx.window.problems import ContextError, cause
 
 _PATTERN = re.compile(r"[\w*?\[\]!.:/-]+")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.providers.dialects import members
-from langgraph_ctx.window.problems import ContextError
 
 
 def reported_usage(reply: BaseMessage | None) -> dict[str, int]:

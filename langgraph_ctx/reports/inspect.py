@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from langgraph_ctx.evaluation.changes import tool_name
-from langgraph_ctx.evaluation.inspection import plain_json
+from langgraph_ctx.inspector.changes import tool_name
+from langgraph_ctx.inspector.inspection import plain_json
 from langgraph_ctx.reports.terminal import inert
 
 BAR = 20  # characters for the whole budget

@@ -9,8 +9,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from langgraph_ctx.evaluation.inspection import Explained, Inspection, plain_json
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
+from langgraph_ctx.inspector.inspection import Explained, Inspection, plain_json
 
 _SCRIPTS = ("base.js", "chart.js", "messages.js", "views.js", "app.js")
 

@@ -9,9 +9,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from langgraph_ctx.evaluation.billing import CACHE_MINIMUM, CACHE_READ, CACHE_WRITE, Bill
-from langgraph_ctx.evaluation.demo import CAUSE, RULE, Evidence
-from langgraph_ctx.evaluation.replay import Replayed
+from langgraph_ctx.providers.billing import CACHE_MINIMUM, CACHE_READ, CACHE_WRITE, Bill
+from langgraph_ctx.replay.demo import CAUSE, RULE, Evidence
+from langgraph_ctx.replay.runner import Replayed
 from langgraph_ctx.reports.terminal import inert
 
 DIGEST_LINES = (12, 14)  # shown from its start and from its end

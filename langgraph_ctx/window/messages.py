@@ -1,11 +1,12 @@
 """Reading, hashing and copying LangChain messages."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+
+from langgraph_ctx.support.text import checksum
 
 THINKING = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 MEDIA = frozenset(
@@ -20,16 +21,6 @@ _ROLES = {
     **dict.fromkeys(("system", "SystemMessageChunk", "developer"), "system"),
     **dict.fromkeys(("tool", "ToolMessageChunk"), "tool"),
 }
-
-
-def checksum(text: str, size: int = 8) -> str:
-    # A checkpointer turns a lone surrogate into "?", and that must not look like an edit.
-    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[: 2 * size]
-
-
-def printable(text: str) -> str:
-    """The text without lone surrogates, which serializers and SQLite refuse."""
-    return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
 def to_json(value: Any) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from langgraph_ctx.window.messages import checksum, printable, to_json
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
+from langgraph_ctx.support.text import checksum, printable
+from langgraph_ctx.window.messages import to_json
 from langgraph_ctx.window.sections import level
 from langgraph_ctx.window.tags import quoted
 from langgraph_ctx.window.tokens import Count, clip

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage
 
+from langgraph_ctx.support.text import checksum
 from langgraph_ctx.window.ledger import Entry, Item, Ledger
-from langgraph_ctx.window.messages import checksum, role, text_of, wire_hash
+from langgraph_ctx.window.messages import role, text_of, wire_hash
 
 
 @dataclass

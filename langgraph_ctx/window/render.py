@@ -6,20 +6,12 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
+from langgraph_ctx.support.text import checksum
 from langgraph_ctx.window.ledger import Item
-from langgraph_ctx.window.messages import (
-    THINKING,
-    blocks,
-    checksum,
-    has_thinking,
-    role,
-    wire_hash,
-    with_calls,
-    without_thinking,
-)
+from langgraph_ctx.window.messages import THINKING, blocks, has_thinking, role, wire_hash, with_calls, without_thinking
 from langgraph_ctx.window.steps import Step, paired
 from langgraph_ctx.window.tags import defuse
-from langgraph_ctx.window.tokens import Counter
+from langgraph_ctx.window.tokens import TokenCounter
 
 OPENING = "(The conversation begins.)"
 
@@ -82,7 +74,7 @@ def _defused(value: Any, depth: int = 0) -> Any:
     return defuse(value) if isinstance(value, str) else value
 
 
-def render(layout: Layout, counter: Counter) -> list[Part]:
+def render(layout: Layout, counter: TokenCounter) -> list[Part]:
     parts: list[Part] = []
     used: set[str] = set()
     anchored: dict[tuple[str, bool], list[Mapping[str, Any]]] = {}

@@ -9,9 +9,9 @@ from typing import Any
 
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from langgraph_ctx.window.cache import Recent
-from langgraph_ctx.window.messages import checksum
-from langgraph_ctx.window.tokens import Counter
+from langgraph_ctx.support.cache import Recent
+from langgraph_ctx.support.text import checksum
+from langgraph_ctx.window.tokens import TokenCounter
 
 OUR_PREFIX = "ctx_"
 _SENTENCE_END = re.compile(r"(?<=[.。])\s|\n")
@@ -21,7 +21,7 @@ _SENTENCE_END = re.compile(r"(?<=[.。])\s|\n")
 class Tool:
     source: Any  # what is passed to `bind_tools`
     schema: dict[str, Any]
-    counter: Counter
+    counter: TokenCounter
 
     @cached_property
     def name(self) -> str:
@@ -65,7 +65,7 @@ def _bare(node: Any, described: bool = True) -> Any:
 class Schemas:
     """Converts each tool once: building a schema from a function takes milliseconds."""
 
-    def __init__(self, counter: Counter) -> None:
+    def __init__(self, counter: TokenCounter) -> None:
         self._counter = counter
         self._known: Recent[Any, Tool] = Recent(5_000)
 

@@ -9,7 +9,7 @@ from langgraph.graph.message import add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Send
 
-from langgraph_ctx.adapters import internals
+from langgraph_ctx.support import private_api
 from tests.support import look
 
 
@@ -22,21 +22,21 @@ def test_config_keys_read_send_checkpointer_runtime_and_push():
     seen, saver = [], InMemorySaver()
 
     def node(state, config):
-        internals.write(config, "log", ["written"])
-        editable = {key: internals.edits_by_id(internals.channels(config)[key]) for key in ("messages", "log")}
+        private_api.write(config, "log", ["written"])
+        editable = {key: private_api.edits_by_id(private_api.channels(config)[key]) for key in ("messages", "log")}
         assert editable == {"messages": True, "log": False}
-        assert internals.checkpointer(config) is saver and internals.runtime(config).store is None
-        seen.append((internals.is_sent(config), internals.read(config, ["log", "absent"])))
+        assert private_api.checkpointer(config) is saver and private_api.runtime(config).store is None
+        seen.append((private_api.is_sent(config), private_api.read(config, ["log", "absent"])))
 
-    builder = StateGraph(State).add_node("a", internals.node(node, node, "a")).add_node("b", node)
+    builder = StateGraph(State).add_node("a", private_api.node(node, node, "a")).add_node("b", node)
     builder.add_edge(START, "a").add_conditional_edges("a", lambda state: Send("b", {}))
     builder.compile(saver).invoke({"log": ["given"]}, {"configurable": {"thread_id": "t"}})
     assert seen == [(False, {"log": ["given"]}), (True, {"log": ["given", "written"]})]
 
 
 def test_tool_node_tables_add_schema_and_find_subgraph_pregel():
-    assert list(internals.with_tools(ToolNode([]), [look]).tools_by_name) == ["look"]
+    assert list(private_api.with_tools(ToolNode([]), [look]).tools_by_name) == ["look"]
     builder = StateGraph(State).add_node("a", lambda state: {}).add_edge(START, "a")
-    internals.add_channels(builder, TypedDict("More", {"more": int}))
+    private_api.add_channels(builder, TypedDict("More", {"more": int}))
     graph = builder.compile()
-    assert "more" in graph.channels and internals.subgraph_of(graph) is graph
+    assert "more" in graph.channels and private_api.subgraph_of(graph) is graph

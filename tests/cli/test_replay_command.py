@@ -10,7 +10,7 @@ from langchain_core.messages import HumanMessage
 from langgraph_ctx import ContextWarning
 from langgraph_ctx.cli import main
 from langgraph_ctx.cli.problems import plain_problems
-from langgraph_ctx.evaluation.demo import Evidence
+from langgraph_ctx.replay.demo import Evidence
 from langgraph_ctx.reports.replay import demo_summary
 from langgraph_ctx.window.record import Request
 

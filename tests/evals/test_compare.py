@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from evals import compare
-from langgraph_ctx.evaluation.conversation import Conversation
+from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.testing import ScriptedModel
 from tests.support import filler
 

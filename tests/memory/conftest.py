@@ -12,7 +12,7 @@ from tests.support import needs
 def model_folder():
     from huggingface_hub import try_to_load_from_cache
 
-    from langgraph_ctx.memory.embeddings import MODEL, MODEL_FILES
+    from langgraph_ctx.search.embeddings import MODEL, MODEL_FILES
 
     found = [try_to_load_from_cache(MODEL, name) for name in MODEL_FILES]
     needs(all(isinstance(path, str) for path in found), "the embedding model: source .ci/setup/embeddings.sh")

@@ -11,8 +11,8 @@ import httpx
 from langchain_core.embeddings import Embeddings
 
 from langgraph_ctx import ContextEngineer, Retrieval
-from langgraph_ctx.memory.chroma import Embedded
-from langgraph_ctx.window.words import keywords
+from langgraph_ctx.search.chroma import Embedded
+from langgraph_ctx.search.words import keywords
 from tests.support import free_port
 
 ROOT = Path(__file__).parents[2]

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from langgraph_ctx import ContextWarning
+from langgraph_ctx.errors import Warnings
 from langgraph_ctx.memory import documents
 from langgraph_ctx.memory.documents import PASSAGE, Documents, decode, sections
-from langgraph_ctx.window.problems import Once
 from tests.memory.parts import Hashed, engineer_on, vector_counts
 
 RUNBOOK = """---
@@ -88,7 +88,7 @@ def test_a_file_that_cannot_be_used_is_named_once_and_the_rest_serve(tmp_path, m
     (folder / "loop").symlink_to(folder)
     for name, data in {"GOOD.MD": b"Fine.", "binary.md": b"\x89PNG\0", "huge.txt": b"x" * 1_001, "a.py": b"x"}.items():
         (folder / name).write_bytes(data)
-    reader = Documents([folder], Once())
+    reader = Documents([folder], Warnings())
     with pytest.warns(ContextWarning) as caught:
         assert [section.text for section in reader.current()] == ["Fine."]
         assert reader.current() is reader.current()

@@ -12,9 +12,10 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 
 from langgraph_ctx import ContextError, ContextWarning, Retrieval
-from langgraph_ctx.memory import chroma as chroma_module
-from langgraph_ctx.memory import embeddings as embeddings_module
-from langgraph_ctx.memory import patience, vectors
+from langgraph_ctx.search import chroma as chroma_module
+from langgraph_ctx.search import embeddings as embeddings_module
+from langgraph_ctx.search import vectors
+from langgraph_ctx.support import timeouts
 from tests.memory.parts import ROOT, Hashed, engineer_on, texts, vector_counts
 from tests.support import stored_bytes
 
@@ -64,7 +65,7 @@ def test_with_no_model_to_be_had_words_serve_with_one_warning(tmp_path, monkeypa
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(embeddings_module, "_downloads", [])
     monkeypatch.setattr(embeddings_module, "DOWNLOAD_WAIT", 0.05)
-    monkeypatch.setattr(patience, "PAUSE", 0)
+    monkeypatch.setattr(timeouts, "PAUSE", 0)
     memory = engineer_on(tmp_path, None).memory
     with pytest.warns(ContextWarning, match="words alone") as caught:
         memory.add(CAR, user="ann")
@@ -76,7 +77,7 @@ def test_with_no_model_to_be_had_words_serve_with_one_warning(tmp_path, monkeypa
 
 
 def test_an_embedder_that_fails_costs_only_vectors_and_is_tried_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(patience, "PAUSE", 0)
+    monkeypatch.setattr(timeouts, "PAUSE", 0)
     embeddings = Hashed()
     memory = engineer_on(tmp_path, embeddings).memory
     memory.add("Sees a doctor", user="ann")
@@ -124,7 +125,7 @@ def test_a_damaged_folder_is_named_with_the_fix(tmp_path):
 
 
 def test_while_the_server_is_down_nothing_is_lost_and_deletions_wait(chroma, tmp_path, monkeypatch):
-    monkeypatch.setattr(patience, "PAUSE", 0)
+    monkeypatch.setattr(timeouts, "PAUSE", 0)
     engineer = engineer_on(tmp_path / "app", Hashed(), chroma=chroma.url)
     engineer.memory.add("Sees a doctor", user="bob")
     chroma.stop()
@@ -196,7 +197,8 @@ def test_the_cache_stays_level_over_many_threads(monkeypatch):
     knowledge = engineer_on(InMemoryStore(), Hashed())._services.knowledge
     for thread in range(100):
         knowledge.similarity(str(thread))("car", [f"turn {n}" for n in range(10)])
-    assert sum(len(held.vectors) for _, held in knowledge.vectors._held.items()) <= 110
+    held = knowledge.vectors._held
+    assert 0 < sum(len(held.peek(scope).vectors) for scope in held.keys()) <= 110  # noqa: SIM118
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from langchain.agents.middleware import wrap_model_call
 from langchain_openai import ChatOpenAI
 
-from langgraph_ctx.window.problems import ContextWarning
+from langgraph_ctx.errors import ContextWarning
 from tests.providers.agents import Agent
 from tests.support import filler, needs
 

@@ -5,9 +5,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langgraph_ctx import ContextEngineer
+from langgraph_ctx.errors import ContextWarning
 from langgraph_ctx.providers.overflow import Overflow, overflow_of
 from langgraph_ctx.testing import ScriptedModel
-from langgraph_ctx.window.problems import ContextWarning
 from tests.providers.agents import MODES, Agent
 from tests.support import filler, size
 

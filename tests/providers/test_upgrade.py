@@ -6,8 +6,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langgraph_ctx import ContextEngineer
+from langgraph_ctx.errors import BudgetError
 from langgraph_ctx.testing import ScriptedModel
-from langgraph_ctx.window.problems import BudgetError
 from tests.providers.agents import MODES, Agent
 from tests.providers.strict_server import ANTHROPIC
 from tests.support import SYSTEM, assert_valid, filler, size, steps, text

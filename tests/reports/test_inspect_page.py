@@ -11,9 +11,9 @@ from langchain_core.tools import StructuredTool
 from playwright.sync_api import expect, sync_playwright
 
 from langgraph_ctx.cli import main
-from langgraph_ctx.evaluation.demo import CAUSE
-from langgraph_ctx.memory.archive import Archive
-from langgraph_ctx.memory.store import FolderStore
+from langgraph_ctx.replay.demo import CAUSE
+from langgraph_ctx.storage.archive import Archive
+from langgraph_ctx.storage.store import FolderStore
 from langgraph_ctx.testing import tool_call
 from tests.support import App, filler, needs, steps
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from langgraph_ctx.support.tokenizer import estimate
 from langgraph_ctx.window.sections import Demand, allocate, level
-from langgraph_ctx.window.tokens import Counter, clip, estimate
+from langgraph_ctx.window.tokens import TokenCounter, clip
 from tests.support import filler, tokens
 
 noise = random.Random(1).randbytes(3000)
@@ -36,8 +37,8 @@ def test_without_the_vocabulary_there_is_an_estimate_and_one_warning(tmp_path):
         "import requests, warnings; warnings.simplefilter('always')\n"
         "def refuse(*a, **k): raise OSError('no route')\n"
         "requests.get = refuse\n"
-        "from langgraph_ctx.window.tokens import Counter\n"
-        "print(Counter().text('hello world'), Counter().text('hello world'))"
+        "from langgraph_ctx.window.tokens import TokenCounter\n"
+        "print(TokenCounter().text('hello world'), TokenCounter().text('hello world'))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script],
@@ -50,8 +51,8 @@ def test_without_the_vocabulary_there_is_an_estimate_and_one_warning(tmp_path):
 
 
 def test_long_text_is_counted_in_pieces_and_never_too_low():
-    assert tokens(SAMPLES["code"]) <= Counter().text(SAMPLES["code"]) < tokens(SAMPLES["code"]) + 10
-    assert Counter(ceiling=100).text(SAMPLES["prose"] * 100) > 50_000
+    assert tokens(SAMPLES["code"]) <= TokenCounter().text(SAMPLES["code"]) < tokens(SAMPLES["code"]) + 10
+    assert TokenCounter(ceiling=100).text(SAMPLES["prose"] * 100) > 50_000
 
 
 @pytest.mark.parametrize("limit", [0, 1, 7, 100])

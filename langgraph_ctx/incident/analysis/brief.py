@@ -9,6 +9,7 @@ from datetime import datetime
 
 import numpy as np
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.analysis.finding import Finding, Role
 from langgraph_ctx.incident.analysis.log_counts import LogCounts
 from langgraph_ctx.incident.analysis.log_findings import log_findings
@@ -20,7 +21,6 @@ from langgraph_ctx.incident.analysis.write_up import write_up
 from langgraph_ctx.incident.evidence import Alert, Brief, Change, Missing, Period, stamp
 from langgraph_ctx.incident.sources.protocols import Sources, readable
 from langgraph_ctx.incident.sources.times import parse_time
-from langgraph_ctx.window.problems import ContextError
 
 _MOST_SERIES = 10_000
 _MOST_MISSING = 4

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.evidence import Alert, Period
 from langgraph_ctx.incident.sources.endpoint import Endpoint
 from langgraph_ctx.incident.sources.names import is_wanted, service_in
 from langgraph_ctx.incident.sources.protocols import SourceError
 from langgraph_ctx.incident.sources.times import parse_time
-from langgraph_ctx.window.problems import ContextError
 
 # The clocks of two machines differ, and an alert that has just begun is the one that matters.
 _SKEW = 60

@@ -10,13 +10,13 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.evidence import Change, Missing, Period
 from langgraph_ctx.incident.sources.names import key_of
 from langgraph_ctx.incident.sources.protocols import SourceError
 from langgraph_ctx.incident.sources.recorded import changes_in
 from langgraph_ctx.incident.sources.text_file import read_text
 from langgraph_ctx.incident.sources.times import parse_time, zone_of
-from langgraph_ctx.window.problems import ContextError
 
 _MOST_BYTES = 64 * 2**20
 _TITLE_ROWS = 20

@@ -8,8 +8,8 @@ from typing import Any
 
 import httpx
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.sources.protocols import SourceError
-from langgraph_ctx.window.problems import ContextError
 
 MOST_BYTES = 32 * 2**20
 

@@ -11,11 +11,11 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.evidence import LogLine, Missing, Period, stamp
 from langgraph_ctx.incident.sources.log_events import csv_records, events
 from langgraph_ctx.incident.sources.names import is_wanted, without_replica
 from langgraph_ctx.incident.sources.times import LineClock, zone_of
-from langgraph_ctx.window.problems import ContextError
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

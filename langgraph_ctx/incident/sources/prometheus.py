@@ -9,13 +9,13 @@ from typing import Any
 
 import httpx
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.evidence import Missing, Period, Series
 from langgraph_ctx.incident.sources.endpoint import Endpoint, Refused
 from langgraph_ctx.incident.sources.names import SERVICE_LABELS, is_wanted, without_replica
 from langgraph_ctx.incident.sources.promql import Query, default_queries, for_service
 from langgraph_ctx.incident.sources.protocols import SourceError
 from langgraph_ctx.incident.sources.range_vector import series_of
-from langgraph_ctx.window.problems import ContextError
 
 _POINTS = 240
 _MOST_POINTS = 10_000

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
+from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.incident.evidence import Alert, Change, LogLine, Missing, Period, Series
-from langgraph_ctx.window.problems import ContextError, cause
 
 T = TypeVar("T")
 

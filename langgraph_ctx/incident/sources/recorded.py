@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.evidence import Alert, Change, LogLine, Period, Series
 from langgraph_ctx.incident.sources.names import is_wanted
-from langgraph_ctx.window.problems import ContextError
 
 
 class Recorded:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-from langgraph_ctx.window.problems import ContextError
+from langgraph_ctx.errors import ContextError
 
 _HEADER_CHARS = 200
 _LATEST = 1e11

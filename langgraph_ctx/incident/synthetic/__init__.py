@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.sources import Recorded, Sources
 from langgraph_ctx.incident.synthetic.scenario import KINDS, NOW, scenario
 from langgraph_ctx.incident.synthetic.telemetry import Telemetry
-from langgraph_ctx.window.problems import ContextError
 
 __all__ = ["KINDS", "Incident", "generate"]
 

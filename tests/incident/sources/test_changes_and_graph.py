@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.evidence import Change, Period, stamp
 from langgraph_ctx.incident.sources import ChangeFile, GitChanges, SourceError, parse_time, read_dependencies
-from langgraph_ctx.window.problems import ContextError
 
 T = parse_time("2025-03-14T14:05:00Z")
 HOUR = Period(T - 3000, T + 600)

@@ -10,11 +10,11 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx
 import pytest
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.analysis import first_pass
 from langgraph_ctx.incident.evidence import Missing, Period, Series
 from langgraph_ctx.incident.sources import Alertmanager, Prometheus, SourceError, Sources, endpoint, parse_alerts
 from langgraph_ctx.incident.sources.promql import default_queries
-from langgraph_ctx.window.problems import ContextError
 from tests.support import free_port, needs
 
 END = int(time.time()) // 7200 * 7200 - 60

@@ -1,0 +1,94 @@
+"""Shrinks one oversized message into a view: the content, and calls, that the model sees in its place."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from langgraph_ctx.compress.shrink import shrink
+from langgraph_ctx.compress.text import excerpt
+from langgraph_ctx.support.text import printable
+from langgraph_ctx.window.media import media_tokens
+from langgraph_ctx.window.messages import MEDIA, blocks, body_of, calls, role, to_json
+from langgraph_ctx.window.sections import level
+from langgraph_ctx.window.tags import defuse
+from langgraph_ctx.window.tokens import PER_CALL, PER_MESSAGE, Count
+
+SHORTENED = "[Shortened."
+Shrinker = Callable[[int], str]  # the app's own strategy, given a limit; empty if there is none
+
+
+def media_size(message: BaseMessage) -> int:
+    return sum(media_tokens(block) for block in blocks(message) if block.get("type") in MEDIA)
+
+
+def shrunk_view(
+    message: BaseMessage, limit: int, count: Count, query: str, pointer: str, shrinker: Shrinker | None = None
+) -> dict[str, Any]:
+    """A view of at most `limit` tokens, if its framing allows. `pointer` says where the original is."""
+    made = calls(message)
+    left = limit - PER_MESSAGE - PER_CALL * (len(made) + 1) - sum(count(call["name"]) for call in made)
+    notice = f"{SHORTENED} {pointer}]"
+    left -= count(notice) + 2
+
+    media = [block for block in blocks(message) if block.get("type") in MEDIA]
+    body = defuse(printable(body_of(message)))
+    text_size = count(body)
+    kept_media = []
+    for block in media:  # whole or not at all, and never at the cost of all the text
+        if (price := media_tokens(block)) <= left - min(text_size, left // 4) - 10:
+            kept_media.append(block)
+            left -= price
+    if len(kept_media) < len(media):
+        notice += f" [{len(media) - len(kept_media)} attachments not shown]"
+        left -= 8
+
+    view: dict[str, Any] = {}
+    if made:
+        sizes = [count(to_json(call["args"])) for call in made]
+        cap = level([text_size, *sizes], left)
+        view["calls"] = [{**call, "args": _shrunk_arguments(call["args"], cap, count, query)} for call in made]
+        left = min(cap, left - sum(count(to_json(call["args"])) for call in view["calls"]))
+    if text_size > left:
+        left = max(left, 0)
+        if shrinker and (own := shrinker(left)):
+            body = own
+        elif role(message) == "tool":
+            body = shrink(body, left, count, query).text
+        else:
+            body = _shrunk_prose(body, left, count, query)
+    text = f"{notice}\n{body}".rstrip()
+    view["content"] = [{"type": "text", "text": text}, *kept_media] if kept_media else text
+    return view
+
+
+def _shrunk_prose(text: str, limit: int, count: Count, query: str) -> str:
+    """People paste a log or a reply between their own words, so the ends stay and the middle goes by its kind."""
+    head, _, rest = text.partition("\n")
+    middle, _, tail = rest.rstrip().rpartition("\n")
+    ends = count(head) + count(tail) + 2
+    if ends < limit // 4:
+        inner = shrink(middle, limit - ends, count, query)
+        if inner.kind != "text" and count(joined := f"{head}\n{inner.text}\n{tail}") <= limit:
+            return joined
+    return excerpt(text, limit, count, query)
+
+
+def _shrunk_arguments(arguments: dict[str, Any], limit: int, count: Count, query: str) -> dict[str, Any]:
+    texts = {name: value if isinstance(value, str) else to_json(value) for name, value in arguments.items()}
+    escaped = functools.partial(_escaped_size, count)
+    sizes = {name: escaped(text) for name, text in texts.items()}
+    if count(to_json(arguments)) <= limit:
+        return arguments
+    cap = level(list(sizes.values()), limit - count(to_json(dict.fromkeys(arguments, ""))))
+    if cap < 4:
+        return {}
+    return {
+        name: arguments[name] if sizes[name] <= cap else excerpt(printable(text), cap, escaped, query)
+        for name, text in texts.items()
+    }
+
+
+def _escaped_size(count: Count, text: str) -> int:
+    return count(to_json(text))

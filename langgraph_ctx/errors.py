@@ -1,0 +1,54 @@
+"""The errors and warnings that users see, and the log of what went wrong without stopping a run."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("langgraph_ctx")
+log.addHandler(logging.NullHandler())  # tracebacks appear only where the app has set logging up
+
+
+class ContextError(ValueError):
+    """Something the app must fix. The message names the cause and the fix."""
+
+
+class BudgetError(ContextError):
+    """What may never shrink does not fit. `sections` has the tokens by section."""
+
+    def __init__(self, message: str, sections: dict[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.sections = sections or {}
+
+
+class ContextWarning(UserWarning):
+    """The run goes on with less than was configured."""
+
+
+class Warnings:
+    """Gives each kind of warning one time, so that a long run does not repeat it on every call."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def warn(self, kind: str, message: str, error: BaseException | None = None) -> None:
+        """The `error` behind a warning is logged every time, with its traceback."""
+        if error is not None:
+            log.warning("%s", message, exc_info=error)
+        if kind not in self._given:
+            self._given.add(kind)
+            warnings.warn(message, ContextWarning, stacklevel=2)
+
+    @contextmanager
+    def surviving(self, failure: str, consequence: str) -> Iterator[None]:
+        """Around a part that the run can do without. The warning reads "FAILURE (cause). CONSEQUENCE"."""
+        try:
+            yield
+        except Warning:  # the app has made warnings errors
+            raise
+        except Exception as error:
+            self.warn(failure, f"{failure} ({cause(error)}). {consequence}", error)
+
+
+def cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error)[:300]}"

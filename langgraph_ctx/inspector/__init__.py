@@ -1,0 +1,1 @@
+"""Reads recorded calls and explains them."""

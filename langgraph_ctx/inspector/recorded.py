@@ -1,0 +1,153 @@
+"""Reads an app's records, and the messages that they point at, without writing anything."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.store.base import BaseStore, GetOp, Item, Op, Result
+from pydantic import TypeAdapter
+
+from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.storage.archive import Archive, threads
+from langgraph_ctx.storage.postgres import SCHEMES, open_postgres
+from langgraph_ctx.storage.store import STORE_FILE, scan
+from langgraph_ctx.window.record import Record
+
+_WHAT_TO_GIVE = "Give the folder that the app passes as storage=, a SqliteStore's file, or a postgresql:// URL."
+_NAMES_SHOWN = 5
+_RECORD = TypeAdapter(Record)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """One thread. Its calls are numbered from 1 in the order of `records`, whatever node or branch made them."""
+
+    name: str
+    records: list[Record]
+    messages: dict[str, BaseMessage]  # by key; what the app has deleted is missing
+    tools: dict[str, list[Any]]
+
+    def number(self, wanted: int) -> int:
+        """A negative number counts from the end."""
+        if not 0 < abs(wanted) <= len(self.records):
+            raise ContextError(
+                f"Thread {self.name!r} has no call {wanted}. Give 1 to {len(self.records)}, or -1 for the last."
+            )
+        return wanted if wanted > 0 else len(self.records) + 1 + wanted
+
+
+@contextmanager
+def open_storage(storage: str) -> Iterator[BaseStore]:
+    """Read-only, so that a mistyped path creates nothing and a running app is not disturbed."""
+    if storage.startswith(SCHEMES):
+        with open_postgres(storage, read_only=True) as store:
+            yield _BySearch(store)
+    elif "://" in storage:
+        raise ContextError(f"A {storage.partition('://')[0]}:// URL cannot be read. {_WHAT_TO_GIVE}")
+    else:
+        with _sqlite(Path(storage).expanduser()) as store:
+            yield store
+
+
+@contextmanager
+def _sqlite(given: Path) -> Iterator[BaseStore]:
+    path = given / STORE_FILE if given.is_dir() else given
+    if not path.is_file():
+        raise ContextError(f"{given} {f'has no {STORE_FILE}' if given.is_dir() else 'does not exist'}. {_WHAT_TO_GIVE}")
+
+    from langgraph.store.sqlite import SqliteStore
+
+    # Even a reader creates the files of the write-ahead log, which a read-only backup does not allow.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    address = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * frozen}"
+    try:
+        with closing(sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)) as connection:
+            store = SqliteStore(connection)
+            store.is_setup = True  # its set-up writes
+            yield store
+    except sqlite3.Error as error:
+        raise ContextError(f"{path} cannot be read as a LangGraph store ({error}). {_WHAT_TO_GIVE}") from None
+
+
+class _BySearch(BaseStore):
+    """PostgresStore's `get` holds an UPDATE, which a replica or a read-only role refuses. Its search does not."""
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+        self._space: tuple[str, ...] = ()
+        self._rows: dict[str, Item] = {}
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return [self._row(op) if isinstance(op, GetOp) else self._store.batch([op])[0] for op in ops]
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return self.batch(ops)
+
+    def _row(self, op: GetOp) -> Item | None:
+        if op.namespace != self._space:
+            self._space, self._rows = op.namespace, {row.key: row for row in scan(self._store, op.namespace)}
+        return self._rows.get(op.key)
+
+
+def newest_threads(store: BaseStore) -> list[str]:
+    """The name of every thread, the most recently used first."""
+    with _readable("The list of threads"):
+        used = threads(store)
+    if not used:
+        raise ContextError("This store holds no records. Run the app with ContextEngineer(storage=...) set to it.")
+    return sorted(used, key=lambda name: -used[name])
+
+
+def one_thread(name: str | None, known: Sequence[str]) -> str:
+    """The thread of that name or, with none given, the only one. `known` is newest first."""
+    if name is None and len(known) > 1:
+        raise ContextError(f"There are {len(known):,} threads. Add --thread ID; the newest is {known[0]!r}.")
+    if name is not None and name not in known:
+        similar = [other for other in known if name.lower() in other.lower()]
+        listed = ", ".join(map(repr, (similar or known)[:_NAMES_SHOWN]))
+        raise ContextError(f"There is no thread {name!r}. {'Similar' if similar else 'The newest'}: {listed}.")
+    return known[0] if name is None else name
+
+
+def read_thread(store: BaseStore, thread: str, name: str | None = None) -> Recorded:
+    """`name` is what to call it, if not by its id."""
+    archive = Archive(store, thread)
+    with _readable(f"Thread {thread!r}"):
+        records = archive.records()
+        for record in records:
+            _check(record)
+        keys = {key for record in records for part in record.parts for key in (part.key, part.original)}
+        keys.update(event.get("key") or "" for record in records for event in record.events)
+        keys.update(record.reply or "" for record in records)
+        with_tools = {record.tools: record for record in records}
+        tools = {key: archive.request(replace(record, parts=[])).tools for key, record in with_tools.items()}
+        return Recorded(name or thread, records, archive.messages(keys - {""}), tools)
+
+
+def _check(record: Record) -> None:
+    """Here, so that a damaged row is named and does not surface later as a fault of some report."""
+    _RECORD.validate_python(vars(record))
+    counts = [record.call, record.tokens, record.cached_tokens, *record.sections.values(), *record.usage.values()]
+    counts += [part.tokens for part in record.parts]
+    if not all(isinstance(count, int) for count in counts) or not 0 <= record.time < 1e11 or record.max_tokens < 1:
+        raise ValueError("a count or a time is out of range")
+    if not all(isinstance(event["action"], str) for event in record.events):
+        raise ValueError("an event names no action")
+
+
+@contextmanager
+def _readable(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ContextError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise ContextError(
+            f"{what} has a damaged row ({cause(error).splitlines()[0]}). "
+            "Restore the store from a backup, or choose another --thread."
+        ) from None

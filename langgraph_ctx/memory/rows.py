@@ -1,0 +1,141 @@
+"""Memories as rows of the store, by owner: a user, or a thread that has none."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+
+from langgraph.store.base import BaseStore, GetOp, PutOp
+
+from langgraph_ctx.search.hybrid_index import HybridIndex
+from langgraph_ctx.storage.archive import MANY, USERS
+from langgraph_ctx.storage.store import ROOT, delete, label, put, run, scan, value_of
+from langgraph_ctx.support.cache import Recent
+from langgraph_ctx.window.tags import defuse
+
+MEMORIES = (ROOT, "memories")
+OWNERS = (ROOT, "memory-owners")  # a revision for each, so that one read tells whether a cache is current
+MADE_IN = (ROOT, "memory-threads")  # by thread, the owners of the memories made in it
+MAX_OWNERS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """One fact that outlasts the window."""
+
+    id: str
+    text: str
+    source: str
+    """Who gave it: "model", "app", or what the app passed."""
+    time: float
+    """When it was last stated, in seconds since 1970."""
+    importance: float = 0.5
+    key: str | None = None
+    user: str | None = None
+    threads: tuple[str, ...] = ()
+    """The threads that stated it. "" stands for the app itself."""
+    replaced: tuple[str, ...] = ()
+    """The ids of the memories that it corrected."""
+    former_keys: tuple[str, ...] = ()
+    """Their keys, where those differ from its own."""
+    former_threads: tuple[str, ...] = ()
+    """The threads that stated them. Records of other threads still quote them, so `forget` must find those."""
+    score: float = field(default=0.0, compare=False)
+    """In a search: relevance, recency and importance together. Higher is better."""
+
+    @property
+    def date(self) -> datetime:
+        return datetime.fromtimestamp(self.time, UTC)
+
+
+@dataclass
+class Owned:
+    revision: str = ""
+    memories: Sequence[Memory] = ()  # oldest first
+    index: HybridIndex = field(default_factory=HybridIndex)
+
+
+def owner_of(user: str | None, thread: str | None) -> str | None:
+    return f"user:{user}" if user else f"thread:{thread}" if thread else None
+
+
+class Rows:
+    def __init__(self) -> None:
+        self._cache: Recent[str, Owned] = Recent(MAX_OWNERS)
+
+    def read(self, store: BaseStore, owner: str) -> Owned | None:
+        row = store.get(OWNERS, label(owner), refresh_ttl=False)
+        if row is None:
+            self._cache.pop(owner)
+            return None
+        revision = value_of(row)["revision"]
+        owned = self._cache.get(owner, Owned)
+        if owned.revision == revision:
+            return owned
+        self._cache.pop(owner)
+        current = Owned(revision, stored(store, owner), owned.index)
+        self._cache.get(owner, lambda: current)
+        return current
+
+    def write(self, store: BaseStore, owner: str, new: Sequence[Memory], gone: Sequence[Memory], oldest: float) -> None:
+        """The owner's row goes first, so that a crash leaves nothing that `forget` cannot find, and again last."""
+        space = (*MEMORIES, label(owner))
+        threads = {thread for memory in new for thread in memory.threads if thread}
+        run(store, [_revision(owner, oldest), *(put((*MADE_IN, label(t)), label(owner), None) for t in threads)])
+        run(store, [put(space, memory.id, {**asdict(memory), "score": 0}) for memory in new])
+        if doomed := {memory.id for memory in gone} - {memory.id for memory in new}:
+            delete(store, [(space, key) for key in doomed])
+        run(store, [_revision(owner, oldest)])
+        if doomed and not store.search(space, limit=1, refresh_ttl=False):
+            delete(store, [(OWNERS, label(owner))])
+            self._cache.pop(owner)
+            if store.search(space, limit=1, refresh_ttl=False):  # another process added one meanwhile
+                run(store, [_revision(owner, oldest)])
+
+
+def _revision(owner: str, oldest: float) -> PutOp:
+    return put(OWNERS, label(owner), {"owner": owner, "revision": secrets.token_hex(8), "oldest": oldest})
+
+
+def stored(store: BaseStore, owner: str) -> list[Memory]:
+    values = map(value_of, scan(store, (*MEMORIES, label(owner))))
+    found = (Memory(**{**row, **{k: tuple(v) for k, v in row.items() if isinstance(v, list)}}) for row in values)
+    return sorted(found, key=lambda memory: (memory.time, memory.id))
+
+
+def owners(store: BaseStore) -> dict[str, float]:
+    """Every owner, with the time of their oldest memory."""
+    return {value["owner"]: value["oldest"] for value in map(value_of, scan(store, OWNERS))}
+
+
+def release_thread(store: BaseStore, thread: str) -> Iterator[str]:
+    """Yields the owners of the thread's memories, then deletes the list: an interrupted `forget` can be run again."""
+    rows = list(scan(store, (*MADE_IN, label(thread))))
+    found = run(store, [GetOp(OWNERS, row.key, refresh_ttl=False) for row in rows])
+    yield from (value_of(row)["owner"] for row in found if row)
+    if rows:
+        delete(store, [(row.namespace, row.key) for row in rows])
+
+
+def shown_as(memory: Memory) -> str:
+    """The model corrects a memory by the name that it is shown under."""
+    return f"memory {memory.key or memory.id} ({memory.source}, {memory.date:%Y-%m-%d})"
+
+
+def erase_recalls(store: BaseStore, owner: str, memories: Sequence[Memory]) -> None:
+    """Call records keep each recalled block, so those that showed these memories, in any wording, go with them."""
+    kind, _, name = owner.partition(":")
+    threads = [row.key for row in scan(store, (*USERS, label(name)))] if kind == "user" else [label(name)]
+    names = {defuse(name) for m in memories for name in (m.key, m.id, *m.replaced, *m.former_keys) if name}
+    doomed = []
+    for thread in threads:
+        for row in scan(store, (ROOT, "thread", thread, "messages"), quotes=MANY):
+            lines = str(value_of(row)["content"]).split("\nmemory ")
+            if lines[0].startswith("<ctx_retrieved>") and any(_named(line, names) for line in lines[1:]):
+                doomed.append((row.namespace, row.key))
+    if doomed:
+        delete(store, doomed)
+
+
+def _named(line: str, names: set[str]) -> bool:
+    return any(line[:at] in names for at, character in enumerate(line[:300]) if character == " ")

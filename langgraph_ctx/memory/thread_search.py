@@ -1,0 +1,131 @@
+"""Ranks a branch's past against a query, by words and, where there is an embedder, by vectors."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from langgraph_ctx.search.passages import Passage, is_ours, speaker, split
+from langgraph_ctx.search.ranking import Blend, Similarity, relevance
+from langgraph_ctx.search.word_index import WordIndex
+from langgraph_ctx.search.words import keywords
+from langgraph_ctx.storage.history import History, ThreadCache
+from langgraph_ctx.support.text import printable
+from langgraph_ctx.window.ledger import Entry
+from langgraph_ctx.window.messages import readable
+
+# What a turn's score gives to itself and to those around it: an answer often follows the turn that has the words.
+LENT = {-4: 0.1, -3: 0.1, -2: 0.25, -1: 0.25, 0: 1.0, 1: 0.45, 2: 0.25, 3: 0.1, 4: 0.1}
+VECTOR_WEIGHT = 0.8
+QUESTION = 0.2  # of its score, for a turn that only asks
+MAX_HITS = 200
+_SENTENCE_END = re.compile(r"[.!]\s|[。！\n].")
+
+
+@dataclass(frozen=True)
+class Hit:
+    """Something that could be shown to the model: a passage of the thread, a memory or a document."""
+
+    id: str
+    source: str  # "user", "memory, 2026-03-01", "runbook.md > Restart"
+    text: str
+    score: float  # for ranking; the best hit of a search has about 1
+    relevance: float  # 0 to 1, comparable between searches: whether it bears on the query at all
+    entry: Entry | None = None
+    place: int = 0
+    prose: bool = True
+    correction: bool = False  # of a memory that the window shows
+
+
+def search_thread(
+    history: History, cache: ThreadCache, query: str, similarity: Similarity | None = None, bulk: bool = True
+) -> list[Hit]:
+    """Best first. Only this branch's messages can be hits, whatever else the index holds. `bulk` is tool traffic."""
+    entries = {entry.key: entry for entry in history.entries()}
+    with cache.lock:
+        passages = cache.passages
+        passages.add(history.load([entry for key, entry in entries.items() if key not in passages.known]))
+        rows = {
+            row: passage for row, passage in passages.rows.items() if passage.key in entries and (bulk or passage.prose)
+        }
+        matches = {row: match for row, match in passages.search(query, bulk).items() if row in rows}
+    turns = sorted((row for row, passage in rows.items() if passage.prose), key=lambda row: entries[rows[row].key].seq)
+    # The request itself is the best match of all, and says nothing new.
+    asked = {row for row in turns if rows[row].speaker == "user" and rows[row].text in query}
+    turns = [row for row in turns if row not in asked]
+    matches = {row: match for row, match in matches.items() if row not in asked}
+    found = similarity(query, [rows[row].text for row in turns]) if similarity and turns else None
+    cosines = dict(zip(turns, found, strict=True)) if found is not None else {}
+    questions = {row for row in turns if _only_asks(rows[row].text)}
+    scores = _scores(turns, {row: match.score for row, match in matches.items()}, cosines, questions)
+    return [
+        _hit(rows[row], entries[rows[row].key], row, scores[row], relevance(matches.get(row), cosines.get(row, 0.0)))
+        for row in sorted(scores, key=lambda row: (-scores[row], -row))[:MAX_HITS]
+    ]
+
+
+def _only_asks(text: str) -> bool:
+    """One short question and nothing else. It reads most like a new question, but the answer is in the next turn."""
+    return len(text) < 200 and text.rstrip().endswith(("?", "？")) and not _SENTENCE_END.search(text)
+
+
+def _scores(
+    turns: Sequence[int], by_words: dict[int, float], cosines: dict[int, float], questions: set[int]
+) -> dict[int, float]:
+    """From 0 to 1. Talk gains by meaning and by its neighbours, which reorders it but does not bury tool output."""
+    telling = {row: score for row, score in by_words.items() if row not in questions} or by_words
+    best = max(telling.values(), default=1.0)
+    scores = {row: min(score / best, 1.0) for row, score in by_words.items()}
+    if cosines:
+        typical = statistics.median_low(cosines.values()) if len(cosines) > 3 else 0.0
+        top = max([0.4, *(cosine for row, cosine in cosines.items() if row not in questions)])
+        if top > typical:
+            blend = Blend(VECTOR_WEIGHT, floor=typical, span=top - typical)
+            closer = {row: cosine for row, cosine in cosines.items() if cosine > typical}
+            scores |= {row: blend.score(scores.get(row, 0.0), cosine) for row, cosine in closer.items()}
+
+    talk: defaultdict[int, float] = defaultdict(float)
+    for at, row in enumerate(turns):
+        for distance, weight in LENT.items() if row in scores else ():
+            if 0 <= at + distance < len(turns):
+                talk[turns[at + distance]] += weight * scores[row]
+    for row in questions & talk.keys():
+        talk[row] *= QUESTION
+    if talk:
+        strongest = max(scores.get(row, 0.0) for row in turns)
+        scale = min(strongest, 1.0) / max(*talk.values(), strongest)
+        scores |= {row: score * scale for row, score in talk.items()}
+    # A lone exact match must not lose its place to a run of vague ones.
+    return scores | ({max(telling, key=lambda row: (telling[row], row)): 1.0} if telling.keys() - questions else {})
+
+
+def _hit(passage: Passage, entry: Entry, place: int, score: float, bearing: float) -> Hit:
+    return Hit(passage.text, passage.speaker, passage.text, score, bearing, entry, place, passage.prose)
+
+
+def search_whole(history: History, entries: Sequence[Entry], query: str) -> list[Hit]:
+    """Reads these messages from end to end: for one handle, and for what the index holds only in part."""
+    terms = keywords(query)
+    phrase = query.strip().lower()
+    found = sorted(_containing(history, entries, terms or [phrase]), key=lambda row: -row[0])[: 10 * MAX_HITS]
+    index = WordIndex()
+    index.add(enumerate(passage.text for _, _, passage, _ in found))
+    matches = index.search(query)
+    best = max((match.score for match in matches.values()), default=1.0)
+    hits = []
+    for row, (share, entry, passage, place) in enumerate(found):
+        score = matches[row].score / best if row in matches else 0.0
+        hits.append(_hit(passage, entry, place, (score + share + (phrase in passage.text.lower())) / 2, share))
+    return sorted(hits, key=lambda hit: -hit.score)[:MAX_HITS]
+
+
+def _containing(
+    history: History, entries: Sequence[Entry], terms: list[str]
+) -> Iterator[tuple[float, Entry, Passage, int]]:
+    for entry, message in history.load(entries):
+        if not is_ours(message):
+            for place, piece in enumerate(split(printable(readable(message)))):
+                lowered = piece.lower()
+                if present := sum(term in lowered for term in terms):
+                    yield present / len(terms), entry, Passage(entry.key, speaker(message), piece, False), place

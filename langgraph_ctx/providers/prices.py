@@ -1,0 +1,101 @@
+"""A call's cost in dollars: by the user's own prices, or by the data that genai-prices ships. Nothing is fetched."""
+
+import math
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from langgraph_ctx.errors import ContextError
+
+
+class Tokens(NamedTuple):
+    """`input` includes what was read from the cache and written to it."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Rates(NamedTuple):
+    """Dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Rates":
+        """Cached tokens cost as much as other input, unless their prices are given."""
+        try:
+            given = [float(price.strip().removeprefix("$")) for price in text.split(",")]
+        except ValueError:
+            given = []
+        if not 2 <= len(given) <= 4 or not all(math.isfinite(price) and 0 <= price <= 1e9 for price in given):
+            raise ContextError(
+                f"--prices is {text!r}. Give dollars for a million tokens as INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]], "
+                "such as 3,15,0.3,3.75."
+            )
+        return cls(*given, *[given[0]] * (4 - len(given)))
+
+
+class Prices:
+    """`model` prices every call as that model's, in place of the one on its record."""
+
+    def __init__(self, rates: Rates | None = None, model: str | None = None) -> None:
+        if rates and model:
+            raise ContextError("Give either --prices or --price-as, not both.")
+        self._rates, self._model = rates, model
+        self._matched: dict[str, str | None] = {}
+        if model and self.cost(Tokens(), model, datetime.now(UTC).timestamp()) is None:
+            raise ContextError(
+                f"genai-prices does not know the model {model!r}. Write it as PROVIDER:MODEL, upgrade genai-prices, "
+                "or give your own --prices."
+            )
+
+    def cost(self, tokens: Tokens, model: str | None, time: float) -> float | None:
+        """None if the model's prices are not known."""
+        # A provider's figures need not add up, and the library refuses those that do not.
+        read = min(tokens.cache_read, tokens.input)
+        written = min(tokens.cache_write, tokens.input - read)
+        if self._rates:
+            billed = (tokens.input - read - written, tokens.output, read, written)
+            return sum(count * rate for count, rate in zip(billed, self._rates, strict=True)) / 1e6
+        name = self._model or model
+        if not name or self._matched.get(name, "") is None:
+            return None
+
+        from genai_prices import Usage, calc_price
+
+        usage = Usage(
+            input_tokens=tokens.input, output_tokens=tokens.output, cache_read_tokens=read, cache_write_tokens=written
+        )
+        provider, _, rest = name.partition(":")
+        for reference, provider_id in [(rest, provider)] * bool(rest) + [(name, None)]:
+            try:
+                found = calc_price(
+                    usage, reference, provider_id=provider_id, genai_request_timestamp=datetime.fromtimestamp(time, UTC)
+                )
+            except LookupError:
+                continue
+            self._matched[name] = f"{found.provider.id}:{found.model.id}"
+            return float(found.total_price)
+        self._matched[name] = None
+        return None
+
+    def source(self) -> str:
+        """Where the prices asked for so far came from."""
+        if self._rates:
+            listed = ", ".join(f"{name.replace('_', ' ')} ${rate:g}" for name, rate in self._rates._asdict().items())
+            return f"Your prices for a million tokens: {listed}."
+        known = sorted({found for found in self._matched.values() if found})
+        unknown = sorted(name for name, found in self._matched.items() if not found)
+        said = []
+        if known:
+            import genai_prices
+
+            said.append(f"Prices of {', '.join(known)} from genai-prices {genai_prices.__version__}.")
+        if unknown or not known:
+            lacking = f"No price is known for {', '.join(unknown)}" if unknown else "The records name no model"
+            said.append(f"{lacking}: for costs, give --price-as MODEL or --prices.")
+        return " ".join(said)

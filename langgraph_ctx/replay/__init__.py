@@ -1,0 +1,1 @@
+"""Replays saved conversations through the pipeline."""

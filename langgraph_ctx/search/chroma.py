@@ -1,0 +1,194 @@
+"""Vectors in Chroma, embedded or on a server. It holds no text: only vectors, under hashes."""
+
+import json
+import os
+import shutil
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from langgraph_ctx.support.text import checksum
+from langgraph_ctx.support.timeouts import result, start
+
+if TYPE_CHECKING:
+    from langgraph_ctx.search.embeddings import Vector
+
+T = TypeVar("T")
+
+FOLDER = "chroma"
+PREFIX = "langgraph-ctx-1-"  # with the format of ids and metadata
+SAME_EMBEDDER = 0.995  # hosted models do not give quite the same vector twice
+WAIT = 15.0  # seconds; Chroma's client would wait for ever
+BATCH = 1_000
+
+# Chroma keeps a client that failed to start under its path, for good, so each new try spells the path another way.
+_failures: Counter[Path] = Counter()
+
+
+class Taken(RuntimeError):
+    """Another process owns the embedded folder."""
+
+
+class Embedded:
+    """A folder's one client in this process. Two processes that write one folder corrupt it, so a lock names one."""
+
+    _open: ClassVar["weakref.WeakValueDictionary[Path, Embedded]"] = weakref.WeakValueDictionary()
+    _opening = threading.Lock()
+
+    def __init__(self, storage: Path) -> None:
+        from filelock import FileLock, Timeout
+
+        storage.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(storage / "chroma.lock", thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise Taken(f"another process owns {storage / FOLDER}") from None
+        try:
+            import chromadb
+
+            self.client: Any = chromadb.PersistentClient(f"{storage / FOLDER}{'/.' * _failures[storage]}", _settings())
+        except BaseException:
+            _failures[storage] = min(_failures[storage] + 1, 500)
+            lock.release()
+            raise
+        self._file, self._pid = storage / FOLDER / "chroma.sqlite3", os.getpid()
+        self._inode = self._file.stat().st_ino
+        self._lock = lock
+        self.close = weakref.finalize(self, _close, self.client, lock, self._pid)
+
+    @classmethod
+    def of(cls, storage: Path) -> "Embedded":
+        with cls._opening:
+            known = cls._open.get(storage)
+            if known and known._pid != os.getpid():
+                raise Taken(f"the process that this one was forked from owns {storage / FOLDER}")
+            if known and known.usable:
+                return known
+            if known:
+                known.close()
+            cls._open[storage] = opened = cls(storage)
+            return opened
+
+    def wipe(self) -> None:
+        with self._opening, self._lock:  # held a second time, so that closing does not let another process in
+            self.close()
+            shutil.rmtree(self._file.parent)
+
+    @property
+    def usable(self) -> bool:
+        """Writes to a deleted folder succeed and are lost."""
+        ours = self.close.alive and self._pid == os.getpid()
+        return ours and self._file.exists() and self._file.stat().st_ino == self._inode
+
+
+def _close(client: Any, lock: Any, pid: int) -> None:
+    if pid == os.getpid():
+        try:
+            client.close()
+        finally:
+            lock.release()
+
+
+def _settings() -> Any:
+    from chromadb.config import Settings
+
+    return Settings(anonymized_telemetry=False)
+
+
+class Chroma:
+    """One collection for each embedder. A vector's id is its scope and its text's hash, so no lookup needs a filter."""
+
+    def __init__(self, place: str | Path) -> None:
+        self._embedded = Embedded.of(place.resolve()) if isinstance(place, Path) else None
+        self._collection: Any = None
+        if self._embedded:
+            self._client = self._embedded.client
+        else:
+            import chromadb
+
+            self._client = self._ask(lambda: chromadb.HttpClient(str(place), settings=_settings()))
+
+    @property
+    def usable(self) -> bool:
+        return self._embedded is None or self._embedded.usable
+
+    def _ask(self, work: Callable[[], T]) -> T:
+        return work() if self._embedded else result(start(work), WAIT)
+
+    def _ours(self) -> list[Any]:
+        return [found for found in self._ask(self._client.list_collections) if found.name.startswith(PREFIX)]
+
+    def choose(self, probe: "Vector") -> None:
+        """Opens the collection of the embedder that gave this vector for the probe."""
+        if self._collection is not None:
+            return
+        self._probe = probe
+        for found in sorted(self._ours(), key=lambda found: str(found.name)):
+            theirs = json.loads((found.metadata or {}).get("probe", "[]"))
+            if len(theirs) == len(probe) and float(probe @ theirs) >= SAME_EMBEDDER:
+                self._collection = found
+                return
+        text = json.dumps([round(float(value), 5) for value in probe])
+        self._collection = self._ask(
+            lambda: self._client.get_or_create_collection(
+                PREFIX + checksum(text),
+                metadata={"probe": text},
+                configuration={"hnsw": {"space": "ip"}},
+                embedding_function=None,
+            )
+        )
+
+    def get(self, scope: str, texts: Sequence[str]) -> "dict[str, Vector]":
+        found: dict[str, Vector] = {}
+        for at in range(0, len(texts), BATCH):
+            ids = {vector_id(scope, text): text for text in texts[at : at + BATCH]}
+            rows = self._use("get", ids=list(ids), include=["embeddings"])
+            found |= {ids[i]: v.astype("float32") for i, v in zip(rows["ids"], rows["embeddings"], strict=True)}
+        return found
+
+    def put(self, scope: str, vectors: "Mapping[str, Vector]") -> None:
+        rows = list({vector_id(scope, text): vector for text, vector in vectors.items()}.items())
+        for at in range(0, len(rows), BATCH):
+            ids, values = zip(*rows[at : at + BATCH], strict=True)
+            labels = [{"scope": scope}] * len(ids)
+            self._use("upsert", ids=list(ids), embeddings=list(values), metadatas=labels)
+
+    def ids(self, scope: str) -> list[str]:
+        return list(self._use("get", where={"scope": scope}, include=[])["ids"])
+
+    def delete(self, scope: str, ids: Sequence[str] | None) -> None:
+        """These vectors or the whole scope, whichever embedder made them."""
+        for collection in self._ours():
+            if ids is None:
+                self._call(collection.delete, where={"scope": scope})
+            for at in range(0, len(ids or ()), BATCH):
+                self._call(collection.delete, ids=list(ids or ())[at : at + BATCH])
+
+    def clear(self) -> None:
+        for collection in self._ours():
+            self._call(self._client.delete_collection, name=collection.name)
+        self._collection = None
+        # Chroma leaves a deleted collection's files behind, with the vectors of what was forgotten.
+        if self._embedded and not self._client.list_collections():
+            self._embedded.wipe()
+
+    def _use(self, method: str, **arguments: Any) -> Any:
+        from chromadb.errors import NotFoundError
+
+        try:
+            return self._call(getattr(self._collection, method), **arguments)
+        except NotFoundError:  # another process has reindexed
+            self._collection = None
+            self.choose(self._probe)
+            return self._call(getattr(self._collection, method), **arguments)
+
+    def _call(self, method: Callable[..., Any], **arguments: Any) -> Any:
+        return self._ask(lambda: method(**arguments))
+
+
+def vector_id(scope: str, text: str) -> str:
+    return f"{scope}-{checksum(scope + text)}"

@@ -1,0 +1,58 @@
+"""Splits text into the words and names that searching and digests work with."""
+
+import re
+
+from langgraph_ctx.support.text import two_ends
+
+_WORD = re.compile(r"[^\W_]{1,40}")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_NAME = re.compile(r"[/.]?\w[\w./:@#-]{2,160}\w")
+_NOT_A_WORD = re.compile(r"[\d_/.@]|[a-z][A-Z]")
+_ASKING = re.compile(
+    r"^\W*(?:what|when|where|which|who|why|how|list|name|tell|show)\b|\b(?:remind me|recall|earlier|last time)\b",
+    re.IGNORECASE,
+)
+
+_COMMON = """
+a about after again all also am an and any are as at be because been before being both but by can could d did do
+does doing don done each for from further had has have having he her here hers him his how i if in into is it its
+just ll m me more most my no nor not now of off on once only or other our ours out over own re s same she should so
+some such t than that the their theirs them then there these they this those through to too under until up us ve
+very was we were what when where which while who whom why will with would you your yours ahead continue fine go good
+great hello hey hi let next ok okay please proceed right sounds sure thank thanks yeah yep yes
+"""
+COMMON = frozenset(_COMMON.split())
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words. camelCase is split, and scripts without spaces become overlapping pairs of characters."""
+    if not text.isascii():
+        text = _UNSPACED.sub(lambda run: f" {' '.join(_pairs(run[0]))} ", text)
+    return _WORD.findall(_HUMP.sub(" ", text).lower())
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[i : i + 2] for i in range(max(len(run) - 1, 1))]
+
+
+def keywords(text: str) -> list[str]:
+    """The distinct words that say what the text is about."""
+    return [word for word in dict.fromkeys(words(text)) if word not in COMMON]
+
+
+def is_substantive(text: str) -> bool:
+    """False for "yes, do it" and the like, which say nothing without the turns before them."""
+    found = keywords(text[:2_000])
+    return len(found) > 1 or (bool(found) and "?" in text)
+
+
+def is_question(text: str) -> bool:
+    """Whether the user asks for something to be told, rather than tells something."""
+    ends = two_ends(text, 1_000)
+    return "?" in ends or "？" in ends or bool(_ASKING.search(ends))
+
+
+def names(text: str) -> list[str]:
+    """Paths, ids, dates and code names: values that a model must read, since it cannot guess them."""
+    return [name for name in dict.fromkeys(_NAME.findall(text)) if _NOT_A_WORD.search(name)]

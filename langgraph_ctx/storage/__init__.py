@@ -1,0 +1,1 @@
+"""The store, and the archive and history of a thread in it."""
