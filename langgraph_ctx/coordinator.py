@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain.agents import create_agent
@@ -21,18 +20,15 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer, Send
 from pydantic import BaseModel, Field, ValidationError
 
-from langgraph_ctx.adapters.guard import refusal
-from langgraph_ctx.adapters.site import locate, our_state
 from langgraph_ctx.engineer import ContextEngineer
-from langgraph_ctx.errors import ContextError, cause
-from langgraph_ctx.nodes.call import RECALL_TOOL, Call, Inputs
+from langgraph_ctx.errors import ContextError, Warnings, cause
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.support import private_api
 from langgraph_ctx.support.models import chat_model
-from langgraph_ctx.window.ledger import Entry
+from langgraph_ctx.window.formats import load_state
 from langgraph_ctx.window.messages import calls, readable, text_of, to_json
-from langgraph_ctx.window.reconcile import identify
-from langgraph_ctx.window.schemas import OUR_PREFIX
+from langgraph_ctx.window.reconcile import identify_all
+from langgraph_ctx.window.schemas import RECALL_TOOL
 from langgraph_ctx.window.tags import quoted
 from langgraph_ctx.window.tokens import Count, clip
 
@@ -127,22 +123,24 @@ def create_coordinator_graph(
         sends = [Send("worker", _Job(id=key, request=text, tokens=share)) for key, text in requests]
         return sends or ("tools" if calls(reply) else END)
 
+    warnings = Warnings()
     # Streamed, so that a worker that fails still hands back what it had found.
     options: dict[str, Any] = {"stream_mode": "values", "output_keys": ["messages", "ctx"]}
     limit: RunnableConfig = {"recursion_limit": (max_steps + 1) * (2 * len(stack) + 4)}
 
+    # Workers start before the tool node answers `delegate`, so a rule that withholds it is enforced here too.
     def work(job: _Job, config: RunnableConfig) -> dict[str, Any]:
-        if _refused(engineer, config):
+        if engineer.thread(config).withholds("delegate"):
             return {}
-        with _attempt() as run:
+        with _attempt(warnings) as run:
             for values in agent.stream({"messages": [HumanMessage(job["request"])]}, config | limit, **options):
                 run.values = values
         return _findings(engineer, job, run, config)
 
     async def awork(job: _Job, config: RunnableConfig) -> dict[str, Any]:
-        if _refused(engineer, config):
+        if engineer.thread(config).withholds("delegate"):
             return {}
-        with _attempt() as run:
+        with _attempt(warnings) as run:
             async for values in agent.astream({"messages": [HumanMessage(job["request"])]}, config | limit, **options):
                 run.values = values
         return await asyncio.to_thread(_findings, engineer, job, run, config)
@@ -162,18 +160,11 @@ def create_coordinator_graph(
 
 
 def _check(engineer: ContextEngineer, **limits: int) -> None:
-    if not isinstance(engineer, ContextEngineer) or engineer._services.messages_key != "messages":
+    if not isinstance(engineer, ContextEngineer) or engineer.messages_key != "messages":
         raise ContextError("The third argument is a ContextEngineer, with the default messages_key.")
     for name, value in limits.items():
         if isinstance(value, bool) or not isinstance(value, int) or value < 1:
             raise ContextError(f"{name} is {value!r}. Give a whole number from 1.")
-
-
-def _refused(engineer: ContextEngineer, config: RunnableConfig) -> bool:
-    """Workers start before the tool node answers `delegate`, so a rule that withholds it is enforced here too."""
-    runtime = SimpleNamespace(config=config, context=our_state(config)["context"])
-    request = SimpleNamespace(runtime=runtime, state={}, tool_call={"name": "delegate", "id": ""})
-    return refusal(engineer._services, request) is not None
 
 
 def _turn(state: _State, reply: BaseMessage) -> dict[str, Any]:
@@ -201,7 +192,7 @@ class _Run:
 
 
 @contextmanager
-def _attempt() -> Iterator[_Run]:
+def _attempt(warnings: Warnings) -> Iterator[_Run]:
     """A worker's failure costs only its subtask. An interrupt, or a mistake in the setup, is the app's to handle."""
     run = _Run()
     try:
@@ -210,55 +201,56 @@ def _attempt() -> Iterator[_Run]:
         raise
     except Exception as error:
         run.error = error
+        warnings.warn(f"worker {type(error).__name__}", f"A worker failed ({cause(error)}).", error)
 
 
 def _findings(engineer: ContextEngineer, job: _Job, run: _Run, config: RunnableConfig) -> dict[str, Any]:
-    services, taken = engineer._services, set[str]()
-    count = services.counter.text
-    messages = {identify(message, taken)[1]: message for message in run.values.get("messages", ())}
-    ledgers = (run.values.get("ctx") or {}).get("ledgers", {}).values()
-    archived = {f"m{entry.seq}": entry.key for ledger in ledgers for entry in map(Entry.load, ledger.get("live", ()))}
+    count, ours = engineer.count, {own.name for own in engineer.tools}
+    messages = {identity.key: message for message, identity in identify_all(run.values.get("messages", ())).values()}
+    ledgers = load_state(run.values.get("ctx")).ledgers.values()
+    archived = {f"m{entry.seq}": entry.key for ledger in ledgers for entry in ledger.live}
     last = next(reversed(messages), "")
     if run.error:
-        services.warnings.warn(f"worker {type(run.error).__name__}", f"A worker failed ({cause(run.error)}).")
         text = f"The worker failed ({cause(run.error)})."
     else:
         reply = messages[last]
-        text = _with_addresses(text_of(reply), archived, list(messages.values())).strip() or "The worker said nothing."
-        messages[last] = AIMessage(text, id=reply.id) if isinstance(reply, AIMessage) else reply
+        text = _with_addresses(text_of(reply), archived, list(messages.values()), ours).strip()
+        text = text or "The worker said nothing."
+        if isinstance(reply, AIMessage):
+            messages[last] = AIMessage(text, id=reply.id)
 
     # A worker's pipeline archives a message on the call after it, so the last ones are still to be stored.
-    call = Call(services, locate(services, config, may_rewrite=False), Inputs([], {}, {}))
-    unsaved = any(ledger.get("unsaved") for ledger in ledgers)
-    rest = {key: message for key, message in messages.items() if unsaved or key not in archived.values()}
-    with call.guard():
-        saved = call.archive and call.save([call.archive.message_op(key, message) for key, message in rest.items()])
-        if saved and any(own.name == RECALL_TOOL for own in engineer.tools):
-            evidence = _evidence(messages, text, job["tokens"] // 2, count)
-            if count(text) > (room := job["tokens"] - count(evidence)) and not run.error:
-                pointer = f" [Whole report: {last}]"
-                text = clip(text, room - count(pointer), count) + pointer
-            text += evidence
+    unsaved = any(ledger.unsaved for ledger in ledgers)
+    rest = [key for key in messages if unsaved or key not in archived.values()]
+    handles = engineer.thread(config).keep([messages[key] for key in rest])
+    if handles is not None and RECALL_TOOL in ours:
+        evidence = _evidence(messages, text, job["tokens"] // 2, count, ours)
+        room = job["tokens"] - count(evidence)
+        if count(text) > room and not run.error:
+            pointer = f" [Whole report: {handles[-1] if last in rest else last}]"
+            text = clip(text, room - count(pointer), count) + pointer
+        text += evidence
     return {"findings": {job["id"]: text}}
 
 
-def _with_addresses(text: str, archived: dict[str, str], messages: list[BaseMessage]) -> str:
+def _with_addresses(text: str, archived: dict[str, str], messages: list[BaseMessage], ours: set[str]) -> str:
     """A worker's m12 would open another message for the coordinator, so it becomes the address in the archive."""
     # An m5 that the worker read in its data is a machine type or a metric.
-    sources = (m for m in messages if not isinstance(m, AIMessage) and not (m.name or "").startswith(OUR_PREFIX))
+    sources = (m for m in messages if not isinstance(m, AIMessage) and m.name not in ours)
     data = {word for message in sources for word in _SHORT_HANDLE.findall(readable(message))}
     return _SHORT_HANDLE.sub(lambda word: word[0] if word[0] in data else archived.get(word[0], word[0]), text)
 
 
-def _evidence(messages: dict[str, BaseMessage], report: str, limit: int, count: Count) -> str:
+def _evidence(messages: dict[str, BaseMessage], report: str, limit: int, count: Count, ours: set[str]) -> str:
     """A line for each of the worker's tool results, within `limit`: those that it cites first, then the newest."""
     made: dict[str, str] = {}
     lines: dict[str, str] = {}
     for key, message in messages.items():
         made |= {call["id"]: f"{call['name']} {to_json(call['args'])}" for call in calls(message)}
-        if isinstance(message, ToolMessage) and not (label := made.get(message.tool_call_id, "")).startswith(
-            OUR_PREFIX
-        ):
+        if not isinstance(message, ToolMessage):
+            continue
+        label = made.get(message.tool_call_id, "")
+        if label.partition(" ")[0] not in ours:
             lines[key] = f"\n{key} {clip(label, 24, count)}" + " (failed)" * (message.status == "error")
     heading, kept = f"\nResults, for {RECALL_TOOL}:", set[str]()
     limit -= count(heading) + 8

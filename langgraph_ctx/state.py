@@ -9,40 +9,29 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
 
-from langgraph_ctx.support.stored import check_format
 from langgraph_ctx.support.text import printable
-from langgraph_ctx.window.ledger import STATE_FORMAT, merge_ledgers
+from langgraph_ctx.window.formats import boundary_update, merge_context
+from langgraph_ctx.window.ledger import BoundaryRequest
 from langgraph_ctx.window.notes import merge_notes
 
-
-def merge_context(left: dict[str, Any] | None, right: dict[str, Any] | None) -> dict[str, Any]:
-    """Joins the updates of LLM nodes, which may run in parallel: one ledger a channel, one window a node."""
-    left, right = left or {}, right or {}
-    check_format(left.get("format"), STATE_FORMAT, "This thread's state")
-    ledgers = dict(left.get("ledgers", {}))
-    for scope, ledger in right.get("ledgers", {}).items():
-        ledgers[scope] = merge_ledgers(ledgers[scope], ledger) if scope in ledgers else ledger
-    windows = dict(left.get("windows", {}))
-    for node, window in right.get("windows", {}).items():
-        # A node that returns its whole input hands back windows that are out of date.
-        windows[node] = max(window, windows.get(node, {}), key=lambda w: w.get("calls", 0))
-    removed = (
-        {"removed": sorted({*left["removed"], *right["removed"]})} if "removed" in left and "removed" in right else {}
-    )
-    return {"format": STATE_FORMAT, **left, **right, **removed, "ledgers": ledgers, "windows": windows}
+MAX_FOCUS = 1_000  # characters
+REDUCERS = {"ctx": merge_context, "ctx_notes": merge_notes}
 
 
 def boundary_request(focus: str, by: str) -> dict[str, Any]:
     """An update for the `ctx` key, which the next call answers with a boundary."""
-    return {"boundary": {"id": uuid.uuid4().hex[:12], "focus": printable(focus[:1_000]), "by": by}}
+    return boundary_update(BoundaryRequest(uuid.uuid4().hex[:12], printable(focus[:MAX_FOCUS]), by))
 
 
-class ContextState(TypedDict):
+class OurChannels(TypedDict):
+    ctx: NotRequired[Annotated[dict[str, Any], merge_context]]
+    ctx_notes: NotRequired[Annotated[dict[str, Any], merge_notes]]
+
+
+class ContextState(OurChannels):
     """Inherit from this when wiring nodes by hand. `attach` and the middleware add these keys themselves."""
 
     messages: Annotated[list[AnyMessage], add_messages]
-    ctx: NotRequired[Annotated[dict[str, Any], merge_context]]
-    ctx_notes: NotRequired[Annotated[dict[str, Any], merge_notes]]
 
 
 def _fold_messages(messages: Any, writes: Sequence[Any]) -> Any:

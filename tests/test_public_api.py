@@ -12,6 +12,7 @@ from pathlib import Path
 import typer
 
 from langgraph_ctx import ContextEngineer
+from langgraph_ctx.adapters.thread_access import RunningThread
 from langgraph_ctx.cli import app
 
 PINNED = Path(__file__).with_name("public_api.txt")
@@ -62,13 +63,14 @@ def surface():
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
     engineer = ContextEngineer(1000)
     yield from members("engineer.memory", type(engineer.memory))
+    yield from members("engineer.thread()", RunningThread)
     yield from (f"tool {tool.name}({argument})" for tool in engineer.tools for argument in tool.args)
     yield from commands("langgraph-ctx", typer.main.get_command(app))
 
 
 def pinned():
-    # The memory object is had from an engineer, never constructed.
-    return sorted({line for line in surface() if not re.match(r"engineer\.memory\(", line)})
+    # These objects are had from an engineer, never constructed.
+    return sorted({line for line in surface() if not re.match(r"engineer\.(memory|thread\(\))\(", line)})
 
 
 def test_the_public_api_is_as_pinned():

@@ -4,167 +4,163 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
-from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
-from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tracers.context import register_configure_hook
-from langgraph.types import Command
 
-from langgraph_ctx.adapters.exchange import Exchange
-from langgraph_ctx.adapters.node_output import Echo, with_field
-from langgraph_ctx.adapters.site import as_messages, locate, messages_of, our_state, whole_state
-from langgraph_ctx.compress.side_call import SIDE_CALL
-from langgraph_ctx.nodes.call import RECALL_TOOL, Inputs
-from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.support import private_api
-from langgraph_ctx.support.cache import Recent
-from langgraph_ctx.window.messages import wire_hash
+from langgraph_ctx.adapters.node_output import NodeOutput, with_field
+from langgraph_ctx.adapters.site import locate, messages_of, open_thread, running, whole_state
+from langgraph_ctx.adapters.watcher import ModelWatcher
+from langgraph_ctx.engine import limits
+from langgraph_ctx.engine.exchange import Exchange, Measured, Seen
+from langgraph_ctx.engine.results import Inputs
+from langgraph_ctx.engine.services import Services
+from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.nodes.pipeline import prepare
+from langgraph_ctx.window.schemas import RECALL_TOOL, tools_size
 from langgraph_ctx.window.tokens import PER_REQUEST
 
-RESERVE = 0.3  # of the budget, for a node's own prompt and tools until they have been seen
-
-current: ContextVar["Visit | None"] = ContextVar("langgraph_ctx_visit", default=None)
+current_run: ContextVar["NodeRun | None"] = ContextVar("langgraph_ctx_node_run", default=None)
 
 
 @functools.cache
 def _watch_models() -> None:
-    """Makes the current visit a callback of every model call under it, however the node makes that call."""
-    register_configure_hook(current, inheritable=True)
+    """Makes the current run a callback of every model call under it, even one that is not given the node's config."""
+    register_configure_hook(current_run, inheritable=True)
 
 
-@dataclass
-class Setup:
-    """What a node sends beside the window: declared to `attach`, or learned from `engineer.bind`."""
+@dataclass(frozen=True)
+class Declared:
+    """What the app told `attach` that a node sends beside the window, and what its graph shows."""
 
     system: Sequence[BaseMessage] = ()
-    # A bound node's prompt may hold one user's details, so another thread goes by its size alone.
-    prompts: Recent[str | None, Sequence[BaseMessage]] = field(default_factory=lambda: Recent(1_000))
-    prompt_tokens: int = 0
     tools: Sequence[Any] = ()
-    our_tools: Sequence[Any] = ()
-    model: Any = None
-    extra: int = 0  # tokens of any other messages
-    bound: bool = False  # the node binds through us, so its tools can be chosen
-    complete: bool = False
+    complete: bool = False  # the node adds nothing else
     likely_tools: Sequence[Any] = ()  # those of the graph's tool nodes, as a guide to the reserve
+    runnable_tools: Sequence[Any] = ()  # ours that the graph can run
 
 
-class Visit(BaseCallbackHandler):
-    """One run of an attached node."""
+@dataclass(frozen=True)
+class Binding:
+    """What a node sends beside the window through `engineer.bind`."""
+
+    model: Any
+    system: Sequence[BaseMessage]
+    tools: Sequence[Any]
+    our_tools: Sequence[Any]
+    pinned: Sequence[str]
+    overhead: int  # tokens of any other messages
+
+    def inputs(self, base: Inputs) -> Inputs:
+        return replace(
+            base,
+            model=self.model,
+            system=self.system,
+            tools=self.tools,
+            our_tools=self.our_tools,
+            pinned=self.pinned,
+            overhead=self.overhead,
+            fixed_tools=False,
+            binds_recall=False,
+        )
+
+
+class NodeRun(ModelWatcher):
+    """One run of an attached node.
+
+    The window is fitted to a guess at what the node adds. If the node calls `engineer.bind`'s model, that fits it
+    again to the real thing. Otherwise its call is measured, for the next guess.
+    """
 
     run_inline = True
 
-    def __init__(
-        self, services: Services, setup: Setup, runnable_tools: Sequence[Any], state: Any, config: RunnableConfig
-    ) -> None:
+    def __init__(self, services: Services, declared: Declared, state: Any, config: RunnableConfig) -> None:
         _watch_models()
-        self.services, self.setup, self.state, self.config = services, setup, state, config
-        self.runnable_tools = runnable_tools  # ours that the graph can run
-        self.reply: BaseMessage | None = None
-        self._largest = 0  # tokens of the request that shows what the node adds
-        self._run: UUID | None = None
-        site, ours = locate(services, config), our_state(config)
-        window = ours["saved"].get("windows", {}).get(site.node, {})
-        system = setup.prompts.peek(site.thread) if setup.bound else setup.system
-        unseen = setup.extra + (setup.prompt_tokens if system is None else 0)
-        inputs = Inputs(
-            messages=messages_of(state, services.messages_key),
-            system=system or (),
-            tools=setup.tools,
-            our_tools=setup.our_tools,
-            fixed_tools=not setup.bound,
-            overhead=unseen if setup.bound else self._overhead(window.get("overhead", -1)),
-            binds_recall=not setup.bound and window.get("can_recall", False),
-            model=setup.model,
-            state=whole_state(services, config, state),
-            **ours,
+        self.services, self.declared, self._state, self._config = services, declared, state, config
+        messages = messages_of(state, services.settings.messages_key)
+        thread = open_thread(services, locate(services, config), config, messages)
+        base = Inputs(state=whole_state(services.settings, config, state), context=running().context)
+        self.exchange = Exchange(thread, self._guess(thread, base), functools.partial(prepare, config))
+        self.bound = False  # the node has called `engineer.bind`'s model with the window
+        self.bound_request: Seen | None = None  # if the node added messages to that
+        self.bound_reply: BaseMessage | None = None
+        self._largest = 0  # tokens of the largest request in which the window may have been written out
+        own = set(map(id, self.exchange.inputs.system))
+        super().__init__([part.message for part in self.exchange.draft.parts if id(part.message) not in own])
+
+    def _guess(self, thread: Thread, base: Inputs) -> Inputs:
+        """A node that has called a model of its own in this thread may do so again, and then cannot be refitted."""
+        binding, measured = thread.carried(Binding, thread.site.node), thread.window.overhead
+        if binding and measured is None:
+            return binding.inputs(base)
+        return replace(
+            base,
+            system=self.declared.system,
+            tools=self.declared.tools,
+            fixed_tools=True,
+            overhead=self._reserve() if measured is None else measured,
+            binds_recall=thread.window.can_recall,
         )
-        self.exchange = Exchange(services, site, inputs, config)
-        declared = {id(message) for message in inputs.system}
-        self.given = [part.message for part in self.exchange.call.parts if id(part.message) not in declared]
 
-    def _overhead(self, seen: int) -> int:
-        if seen >= 0 or self.setup.complete:
-            return max(seen, 0)
-        services = self.services
-        declared = sum(map(services.counter.message, self.setup.system))
-        declared += sum(tool.tokens for tool in services.schemas.of(self.setup.tools))
-        likely = 0 if self.setup.tools else sum(t.tokens for t in services.schemas.of(self.setup.likely_tools))
-        left = max(services.max_tokens - declared, 0)
-        return min(max(int(left * RESERVE), likely + left // 6), left * 3 // 4)
-
-    def windowed_state(self) -> Any:
-        return with_field(self.state, self.services.messages_key, list(self.given))
+    def _reserve(self) -> int:
+        declared, services = self.declared, self.services
+        if declared.complete:
+            return 0
+        known = sum(map(services.counter.message, declared.system)) + tools_size(services.schemas.of(declared.tools))
+        likely = 0 if declared.tools else tools_size(services.schemas.of(declared.likely_tools))
+        left = max(services.settings.max_tokens - known, 0)
+        reserve = max(int(left * limits.UNSEEN_RESERVE), likely + int(left * limits.UNSEEN_PROMPT))
+        return min(reserve, int(left * limits.LARGEST_RESERVE))
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        token = current.set(self)
+    def windowed_state(self) -> Iterator[Any]:
+        """The state to run the node on, within this block."""
+        token = current_run.set(self)
         try:
-            yield
+            yield with_field(self._state, self.services.settings.messages_key, list(self.given))
         finally:
-            current.reset(token)
+            current_run.reset(token)
 
-    def on_chat_model_start(
-        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
-    ) -> None:
-        """Of the node's model calls, the first that carries the window is the one to measure and record."""
-        if SIDE_CALL in (kwargs.get("tags") or ()):
-            return
-        services, call = self.services, self.exchange.call
-        parameters = kwargs.get("invocation_params") or {}
-        tokens = sum(map(services.counter.message, messages[0]))
-        tokens += sum(tool.tokens for tool in services.schemas.of(parameters.get("tools") or ()))
-        if tokens > call.max_tokens:
-            services.warnings.warn(
-                f"over {call.site.node}",
-                f"Node {call.site.node!r} sent {tokens:,} tokens, over the budget of {call.max_tokens:,}. Call its "
-                "model through engineer.bind; if the node is an agent with a loop of its own, give that agent "
+    def started(self, request: Seen) -> None:
+        tokens, budget = self._size(request), self.exchange.max_tokens
+        self._largest = max(self._largest, tokens)
+        if tokens > budget:
+            node = self.exchange.thread.site.node
+            self.services.warnings.warn(
+                f"over {node}",
+                f"Node {node!r} sent {tokens:,} tokens, over the budget of {budget:,}. Call its model through "
+                "engineer.bind; if the node is an agent with a loop of its own, give that agent "
                 "engineer.middleware() instead of attaching it.",
             )
-        if self._run is not None or self.setup.bound:
-            return
-        if not self.carries_window(messages[0]):  # the node may have written the window into a prompt of its own
-            self._largest = max(self._largest, tokens + PER_REQUEST)
-            return
-        self._largest = tokens + PER_REQUEST
-        self._run = run_id
-        self.exchange.seen = (list(messages[0]), list(parameters.get("tools") or ()))
-        self.exchange.model = parameters.get("model_name") or parameters.get("model")
 
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        if run_id == self._run:
-            self.reply = getattr(response.generations[0][0], "message", None)
+    def _size(self, request: Seen) -> int:
+        services = self.services
+        return sum(map(services.counter.message, request.messages)) + tools_size(services.schemas.of(request.tools))
 
-    def carries_window(self, messages: Sequence[BaseMessage]) -> bool:
-        wanted = {wire_hash(message) for message in (self.given[0], self.given[-1])}
-        return wanted <= {wire_hash(message) for message in messages}
+    def failed(self, error: Exception) -> None:
+        self.exchange.failed(error, self.bound_request if self.bound else self.seen)
 
     def finish(self, output: Any) -> Any:
         """The node's output without anything of the window's own, and with our updates."""
-        exchange, key = self.exchange, self.services.messages_key
-        call = exchange.call
-        if self._largest and not self.setup.bound:
-            # A prompt with changing values varies a little, so the largest seen stands, with a margin.
-            added = max(self._largest - (sum(call.sections().values()) - call.inputs.overhead), 0)
-            call.window.overhead = max(call.window.overhead, added + min(added // 20 + 4, added))
-            seen = self.services.schemas.of(exchange.seen[1] if exchange.seen else ())
-            call.window.can_recall = bool(self.runnable_tools) and any(tool.name == RECALL_TOOL for tool in seen)
-        ours = exchange.finish(self.reply)
-        echo = Echo(call, self.given, self.config)
-        output = echo.removed_from(output)
-        if echo.overwrites:
-            ours.pop(key, None)
-        if not ours:
-            return output
-        if output is None or isinstance(output, dict):
-            joined = {key: ours[key] + as_messages((output or {}).get(key) or [])} if key in ours else {}
-            theirs = (output or {}).get("ctx")
-            return {**(output or {}), **ours, **joined, **({"ctx": {**theirs, **ours["ctx"]}} if theirs else {})}
-        if key in ours:
-            private_api.join_writes(self.config, key, ours[key])
-        return [Command(update=ours), *(output if isinstance(output, list | tuple) else [output])]
+        if self.bound:
+            ours = self.exchange.finish(self.bound_reply, self.bound_request)
+        else:
+            ours = self.exchange.finish(self.reply, self.seen, self._measured())
+        return NodeOutput(self.exchange, self.given, self._config).joined(output, ours)
+
+    def _measured(self) -> Measured | None:
+        """What the node added to the window. The most that was ever seen stands, with a margin."""
+        sent = self._size(self.seen) if self.seen else self._largest
+        if not sent:
+            return None
+        draft = self.exchange.draft
+        added = max(sent + PER_REQUEST - (draft.tokens - draft.head.overhead), 0)
+        if not self.exchange.inputs.fixed_tools:  # the guess was a binding, whose prompt and tools were not sent
+            added += sum(map(draft.counter.message, self.exchange.inputs.system)) + draft.sections["tools"]
+        margin = min(int(added * limits.PROMPT_DRIFT) + limits.PROMPT_DRIFT_TOKENS, added)
+        names = [tool.name for tool in self.services.schemas.of(self.seen.tools if self.seen else ())]
+        can_recall = bool(self.declared.runnable_tools) and RECALL_TOOL in names
+        return Measured(max(draft.window.overhead or 0, added + margin), can_recall)

@@ -1,46 +1,76 @@
 """Refuses a call to a tool that a rule withholds, so that a permission never rests on the prompt's wording."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.prebuilt import ToolNode
 
-from langgraph_ctx.adapters.site import our_state, whole_state
-from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.prompting.rules import in_force, withheld
+from langgraph_ctx.adapters.site import running, whole_state
+from langgraph_ctx.engine.services import Settings
+from langgraph_ctx.prompting.rules import Rule, in_force, withheld
 from langgraph_ctx.support import private_api
+from langgraph_ctx.window.formats import load_state
+
+_ENFORCES = "ctx_enforces"  # an attribute of a guarded tool node: the rules that it enforces
 
 
-def can_withhold(services: Services) -> bool:
-    return any(getattr(rule, "withhold", ()) for rule in services.rules)
+def withholding_rules(settings: Settings) -> list[Rule]:
+    """Those that are known beforehand to withhold something. A function may return more."""
+    return [rule for rule in settings.rules if isinstance(rule, Rule) and rule.withhold]
 
 
-def refusal(services: Services, request: Any) -> ToolMessage | None:
+def rule_against(settings: Settings, config: RunnableConfig, state: Any, tool_name: str) -> Rule | None:
     """Judged on the state as it is now, which an approval or a resume may have changed since the model's call."""
-    if not services.rules:
+    if not settings.rules:
         return None
-    config, name = request.runtime.config, request.tool_call["name"]
-    saved = our_state(config)["saved"]
-    step = saved.get("windows", {}).get(saved.get("last"), {}).get("calls", 1)
-    state = whole_state(services, config, request.state)
-    rule = withheld(in_force(services.rules, state, request.runtime.context, step), name)
+    saved = load_state(private_api.read(config, ["ctx"]).get("ctx"))
+    window = saved.windows.get(saved.last_node)
+    rules = in_force(
+        settings.rules, whole_state(settings, config, state), running().context, window.calls if window else 1
+    )
+    return withheld(rules, tool_name)
+
+
+def refusal(settings: Settings, request: Any) -> ToolMessage | None:
+    name = request.tool_call["name"]
+    rule = rule_against(settings, request.runtime.config, request.state, name)
     if rule is None:
         return None
     text = f"Refused: the rule {rule.name!r} withholds {name}, so it did not run."
     return ToolMessage(text, tool_call_id=request.tool_call["id"], name=name, status="error")
 
 
-def guarded(services: Services, tool_node: ToolNode, ours: Sequence[Any]) -> ToolNode:
+def guarded(settings: Settings, tool_node: ToolNode, ours: Sequence[Any]) -> ToolNode:
     """A copy of the node that also runs our tools, and checks the rules just before any tool runs."""
 
     def check(request: Any, execute: Callable[[Any], Any]) -> Any:
-        return refusal(services, request) or execute(request)
+        return refusal(settings, request) or execute(request)
 
     async def acheck(request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
-        return refusal(services, request) or await execute(request)
+        return refusal(settings, request) or await execute(request)
 
     wider = private_api.with_tools(tool_node, ours)
-    if services.rules:
+    if settings.rules:
         private_api.wrap_tools(wider, check, acheck)
+        setattr(wider, _ENFORCES, (*getattr(wider, _ENFORCES, ()), *settings.rules))
     return wider
+
+
+def lets_through(settings: Settings, tool_node: ToolNode) -> bool:
+    """Whether the node would run a tool though a rule withholds it."""
+    unenforced = [rule for rule in withholding_rules(settings) if rule not in getattr(tool_node, _ENFORCES, ())]
+    return any(withheld(unenforced, name) for name in tool_node.tools_by_name)
+
+
+def tool_nodes(runnables: Sequence[Any]) -> Iterator[ToolNode]:
+    """Also those behind `with_config`, `with_retry` and `with_fallbacks`."""
+    for runnable in runnables:
+        if isinstance(runnable, ToolNode):
+            yield runnable
+        elif isinstance(runnable, RunnableWithFallbacks):
+            yield from tool_nodes(list(runnable.runnables))
+        elif isinstance(runnable, RunnableBindingBase):
+            yield from tool_nodes([runnable.bound])

@@ -1,8 +1,8 @@
 """The pipeline as middleware for `create_agent`, and so for deep agents."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+import functools
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -15,18 +15,19 @@ from langchain.agents.middleware.types import (
     PrivateStateAttr,
 )
 from langchain_core.messages import AIMessage, SystemMessage
-from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.types import Command
 
-from langgraph_ctx.adapters.exchange import Exchange
 from langgraph_ctx.adapters.guard import refusal
-from langgraph_ctx.adapters.site import locate, our_state
-from langgraph_ctx.nodes.call import Inputs
-from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.nodes.toolset import name_clash
-from langgraph_ctx.state import merge_context
-from langgraph_ctx.support import private_api
+from langgraph_ctx.adapters.model_tools import OurTools
+from langgraph_ctx.adapters.node_output import join_writes
+from langgraph_ctx.adapters.site import locate, open_thread, running
+from langgraph_ctx.engine import limits
+from langgraph_ctx.engine.exchange import Exchange
+from langgraph_ctx.engine.results import Inputs
+from langgraph_ctx.engine.services import Services
+from langgraph_ctx.nodes.pipeline import prepare
+from langgraph_ctx.window.formats import merge_context
 from langgraph_ctx.window.messages import strings
 from langgraph_ctx.window.notes import merge_notes
 from langgraph_ctx.window.record import Request
@@ -40,9 +41,9 @@ class _State(AgentState[Any]):
 class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
     state_schema = _State
 
-    def __init__(self, services: Services, tools: Sequence[BaseTool]) -> None:
-        self._services = services
-        self.tools = list(tools)
+    def __init__(self, services: Services, ours: OurTools) -> None:
+        self._services, self._ours = services, ours
+        self.tools = list(ours.tools)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -60,28 +61,22 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _exchange(self, request: ModelRequest[Any]) -> Exchange:
         config, services = get_config(), self._services
-        names = {tool.name for tool in self.tools}
-        ours = [tool for tool in request.tools if any(tool is own for own in self.tools)]
-        theirs = [tool for tool in request.tools if not any(tool is own for own in ours)]
-        if clash := names & {getattr(tool, "name", None) for tool in theirs}:
-            raise name_clash(clash)
+        theirs = self._ours.apps_own(request.tools)
+        self._ours.check_names(theirs)
         # If other middleware has changed the messages, they are not the channel's, and the channel is left alone.
-        channel = request.state["messages"]
-        same = len(channel) == len(request.messages) and all(
-            a is b or a == b for a, b in zip(channel, request.messages, strict=True)
-        )
+        site = locate(services, config, altered=list(request.state["messages"]) != list(request.messages))
         inputs = Inputs(
-            messages=request.messages,
             system=[request.system_message] if request.system_message else [],
             tools=theirs,
-            our_tools=ours,
+            our_tools=self._ours.among(request.tools),
             overhead=self._format_tokens(request.response_format),
             pinned=list(strings(request.tool_choice)),
             model=request.model,
             state=request.state,
-            **our_state(config),
+            context=running().context,
         )
-        return Exchange(services, replace(locate(services, config, may_rewrite=same), altered=not same), inputs, config)
+        thread = open_thread(services, site, config, request.messages)
+        return Exchange(thread, inputs, functools.partial(prepare, config))
 
     def _format_tokens(self, response_format: Any) -> int:
         """The schema of a structured response is added after us, as a tool or a parameter."""
@@ -89,14 +84,14 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         schemas = [getattr(spec, "schema", None) for spec in specs]
         named = [{"title": "response", **s} if isinstance(s, dict) else s for s in schemas if s is not None]
         try:
-            return sum(tool.tokens + 10 for tool in self._services.schemas.of(named))
+            return sum(tool.tokens + limits.FORMAT_FRAME for tool in self._services.schemas.of(named))
         except ValueError:  # a union, which has no one schema
-            return 500
+            return limits.UNKNOWN_FORMAT
 
     def _finish(self, exchange: Exchange, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
         update = exchange.finish(next((m for m in response.result if isinstance(m, AIMessage)), None))
         if rewrites := update.get("messages"):
-            private_api.join_writes(exchange.config, "messages", rewrites)
+            join_writes(exchange, get_config(), "messages", rewrites)
         return ExtendedModelResponse(response, Command(update=update))
 
 
@@ -104,10 +99,10 @@ class GuardedMiddleware(ContextMiddleware):
     """For an engineer with rules. Without any, tool calls are spared the extra hook."""
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return refusal(self._services, request) or handler(request)
+        return refusal(self._services.settings, request) or handler(request)
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        return refusal(self._services, request) or await handler(request)
+        return refusal(self._services.settings, request) or await handler(request)
 
 
 def _with(request: ModelRequest[Any], model: Any, sent: Request) -> ModelRequest[Any]:

@@ -1,38 +1,59 @@
 """The tools that we give the model. They are terse, since every call pays for their schemas."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
-from langgraph_ctx.adapters.site import as_messages, locate, our_state
+from langgraph_ctx.adapters.site import graphs_thread
+from langgraph_ctx.engine.services import Services
+from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.engine.toolset import Catalogue, find_tools
 from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.memory.long_term import LongTermMemory
 from langgraph_ctx.memory.recall_pages import find_entry, open_page, search_rest, show_hits
 from langgraph_ctx.memory.thread_search import search_thread, search_whole
-from langgraph_ctx.nodes import intake
-from langgraph_ctx.nodes.call import COMPACT_TOOL, FIND_TOOL, RECALL_TOOL, Call, Inputs
-from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.nodes.toolset import find_tools
 from langgraph_ctx.state import boundary_request
 from langgraph_ctx.support import private_api
 from langgraph_ctx.support.text import printable
+from langgraph_ctx.window.schemas import COMPACT_TOOL, FIND_TOOL, NOTE_TOOL, RECALL_TOOL, REMEMBER_TOOL, check_names
 
 NOTE_ACTIONS = ("set", "append", "todo", "done", "delete")
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 
 
-def build_tools(services: Services) -> list[BaseTool]:
+class OurTools:
+    """Those that are switched on, and how to tell them from the app's, which may list them among its own."""
+
+    def __init__(self, services: Services) -> None:
+        self.tools = [tool for tool in _build(services) if tool.name in services.settings.our_tools]
+        self._identities = set(map(id, self.tools))
+
+    def among(self, tools: Sequence[Any]) -> list[Any]:
+        return [tool for tool in tools if id(tool) in self._identities]
+
+    def apps_own(self, tools: Sequence[Any]) -> list[Any]:
+        return [tool for tool in tools if id(tool) not in self._identities]
+
+    def beside(self, tools: Sequence[Any]) -> Sequence[Any]:
+        """Ours to bind with these. A node that binds none has no edge to a tool node, and so gets none."""
+        return self.tools if tools else ()
+
+    def check_names(self, theirs: Sequence[Any]) -> None:
+        check_names((getattr(tool, "name", "") for tool in theirs), [tool.name for tool in self.tools])
+
+
+def _build(services: Services) -> list[BaseTool]:
     def recall(config: RunnableConfig, handle: Any = "", query: Any = "", page: Any = 1, **_: Any) -> Any:
         number = int(page) if str(page).isdigit() else 1
-        return _recall(_call(services, config), str(handle or ""), str(query or ""), number)
+        return _recall(graphs_thread(services, config), str(handle or ""), str(query or ""), number)
 
     def note(config: RunnableConfig, key: Any = "", text: Any = "", action: Any = "set", **_: Any) -> str:
         return _note(config, str(key or ""), text, str(action or "set"))
 
     def remember(config: RunnableConfig, text: Any = "", key: Any = None, **_: Any) -> str:
-        return _remember(_call(services, config), str(text or ""), str(key) if key else None)
+        return _remember(graphs_thread(services, config), str(text or ""), str(key) if key else None)
 
     def compact(config: RunnableConfig, focus: Any = "", **_: Any) -> str:
         private_api.write(config, "ctx", boundary_request(str(focus or ""), by="model"))
@@ -40,24 +61,25 @@ def build_tools(services: Services) -> list[BaseTool]:
 
     def find(config: RunnableConfig, query: Any = "", **_: Any) -> str:
         # The next call's `select` reads this query from the window and binds what it finds.
-        known = services.catalogues.peek(locate(services, config, may_rewrite=False).thread)
-        if known is None:
+        thread = graphs_thread(services, config)
+        offered = thread.carried(Catalogue, FIND_TOOL)
+        if offered is None:
             return "The best matches are now among your tools."
-        names = [tool.name for tool in find_tools(services, known, str(query))]
+        names = [tool.name for tool in find_tools(thread, offered.theirs, str(query))]
         return f"Now among your tools: {', '.join(names)}." if names else "No tool matches. Try other words."
 
     reads = {"handle": TEXT, "query": TEXT, "page": NUMBER}
     return [
         _tool(RECALL_TOOL, "Open an earlier or shortened message by handle, or search by query.", reads, recall),
         _tool(
-            "ctx_note",
+            NOTE_TOOL,
             "Keep a note or to-do list that stays in view.",
             {"key": TEXT, "text": TEXT, "action": {**TEXT, "enum": list(NOTE_ACTIONS)}},
             note,
             "key",
         ),
         _tool(
-            "ctx_remember",
+            REMEMBER_TOOL,
             "Save a lasting fact. Reuse a key to correct it.",
             {"text": TEXT, "key": TEXT},
             remember,
@@ -75,42 +97,44 @@ def _tool(
     return StructuredTool(name=name, description=description, args_schema=schema, func=func)
 
 
-def _call(services: Services, config: RunnableConfig) -> Call:
-    """The branch as the tool's node sees it. Tool calls arrive by `Send`, but read the graph's own state."""
-    site = replace(locate(services, config, may_rewrite=False), detached=False)
-    messages = private_api.read(config, [services.messages_key]).get(services.messages_key, [])
-    call = Call(services, site, Inputs(as_messages(messages), **our_state(config)))
-    intake.read(call)
-    return call
+def _room(thread: Thread) -> int:
+    rooms = [window.room for window in thread.saved.windows.values() if window.room]
+    return min(rooms, default=thread.settings.max_tokens // 2)
 
 
-def _room(call: Call) -> int:
-    rooms = [window.get("room", 0) for window in call.inputs.saved.get("windows", {}).values()]
-    return int(min(filter(None, rooms), default=call.max_tokens // 2))
-
-
-def _recall(call: Call, handle: str, query: str, page: int) -> Any:
+def _recall(thread: Thread, handle: str, query: str, page: int) -> Any:
     if not handle and not query.strip():
         return "Give a handle, such as m12, or a query."
-    with call.guard():
-        history = call.history
-        if not handle:
-            site, services = call.site, call.services
-            hits = search_thread(
-                history, call.cache, query, services.similarity(site.thread) if call.archive and site.thread else None
-            )
-            hits += [*search_rest(history, call.cache, query), *services.knowledge.hits(query, site.user, site.thread)]
-            return show_hits(sorted(hits, key=lambda hit: -hit.score), query, page, _room(call), call.count)
-        entry = find_entry(history, handle)
-        # A result of our own only quotes other messages, and may do so as they were before an edit.
-        found = {e: m for e, m in history.load([entry] if entry else []) if m.name != RECALL_TOOL}
-        if entry and found and query.strip():
-            return show_hits(search_whole(history, [entry], query), query, page, _room(call), call.count, handle)
-        if entry and found:
-            return open_page(handle, found[entry], page, _room(call), call.count)
-    if call.unreachable:
-        return "The archive cannot be reached now."
-    return f"There is no message {handle[:40]!r} in this conversation. Handles look like m12; or search by query."
+    with thread.services.warnings.surviving("ctx_recall failed", "The model is told so, and goes on."):
+        with thread.guard():
+            answer = _open(thread, handle, query, page) if handle else _search(thread, query, page)
+            if answer is not None:
+                return answer
+        if thread.unreachable:
+            return "The archive cannot be reached now."
+        return f"There is no message {handle[:40]!r} in this conversation. Handles look like m12; or search by query."
+    return "That could not be read. Try another handle or other words."
+
+
+def _search(thread: Thread, query: str, page: int) -> str:
+    history, passages, knowledge = thread.history(thread.branch), thread.cache.passages, thread.services.knowledge
+    similarity = knowledge.thread_similarity(thread.site) if thread.has_store else None
+    hits = search_thread(history, passages, query, similarity)
+    hits += [*search_rest(history, passages, query), *knowledge.hits(thread.site, query)]
+    return show_hits(sorted(hits, key=lambda hit: -hit.score), query, page, _room(thread), thread.count)
+
+
+def _open(thread: Thread, handle: str, query: str, page: int) -> Any:
+    """None if the handle names nothing."""
+    history = thread.history(thread.branch)
+    entry = find_entry(history, handle)
+    message = dict(history.load([entry])).get(entry) if entry else None
+    # A result of our own only quotes other messages, and may do so as they were before an edit.
+    if entry is None or message is None or message.name == RECALL_TOOL:
+        return None
+    if query.strip():
+        return show_hits(search_whole(history, [entry], query), query, page, _room(thread), thread.count, handle)
+    return open_page(handle, message, page, _room(thread), thread.count)
 
 
 def _note(config: RunnableConfig, key: str, text: Any, action: str) -> str:
@@ -124,13 +148,17 @@ def _note(config: RunnableConfig, key: str, text: Any, action: str) -> str:
     return "Deleted." if action == "delete" else "Saved."
 
 
-def _remember(call: Call, text: str, key: str | None) -> str:
-    site = call.site
+def _remember(thread: Thread, text: str, key: str | None) -> str:
+    site = thread.site
     try:
-        call.services.knowledge.memory.add(text, user=site.user, thread=site.thread, key=key, source="model")
+        LongTermMemory(thread.services.knowledge, lambda: site.store).add(
+            text, user=site.user, thread=site.thread, key=key, source="model"
+        )
     except ContextError as error:
         return f"Not saved. {error}"
     except Exception as error:
-        call.services.warnings.warn("remember", f"A memory could not be saved ({cause(error)}). Check the store.")
+        thread.services.warnings.warn(
+            "remember", f"A memory could not be saved ({cause(error)}). Check the store.", error
+        )
         return "Not saved: memory cannot be reached now."
     return "Saved." if site.user else "Saved for this conversation."

@@ -1,80 +1,143 @@
-"""Reads from a running node's config where it stands, and what the pipeline may do from there."""
+"""Reads from a running node's config where it stands and what may be done from there, and opens its thread."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.runtime import get_runtime
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from langgraph_ctx.errors import ContextError
-from langgraph_ctx.nodes.call import Site
-from langgraph_ctx.nodes.services import Services
+from langgraph_ctx.engine.branch import Site
+from langgraph_ctx.engine.services import Services, Settings
+from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.support import private_api
 from langgraph_ctx.support.cache import Recent
+from langgraph_ctx.window.formats import load_state
 
-_EDITABLE: Recent[Any, bool] = Recent(64)
+_EDITABLE: Recent[Any, bool] = Recent(64)  # by the kind of channel and its reducer
 
 
-def locate(services: Services, config: RunnableConfig, name: str | None = None, may_rewrite: bool = True) -> Site:
-    conf = config.get("configurable", {})
-    *parents, here = str(conf.get("checkpoint_ns", "")).split("|")
-    path = "".join(f"{part.partition(':')[0]}/" for part in parents if not part.isdigit())
-    thread = None if conf.get("thread_id") is None else str(conf["thread_id"])
-    store = services.store or getattr(private_api.runtime(config), "store", None)
-    if store is not None and services.store is None:
-        services.graph_store = store
-    detached = private_api.is_sent(config)
+class Running(NamedTuple):
+    """What LangGraph gives the node that is running."""
+
+    store: BaseStore | None
+    context: Any
+
+
+class _Obstacle(NamedTuple):
+    problem: str
+    fix: str
+
+
+def running() -> Running:
+    """Empty outside a run."""
+    try:
+        runtime = get_runtime()
+    except (RuntimeError, KeyError):
+        runtime = None
+    return Running(runtime.store, runtime.context) if runtime else Running(None, None)
+
+
+def open_thread(services: Services, site: Site, config: RunnableConfig, messages: Sequence[BaseMessage]) -> Thread:
+    values = private_api.read(config, ["ctx", "ctx_notes"])
+    return Thread(services, site, messages, load_state(values.get("ctx")), values.get("ctx_notes") or {})
+
+
+def graphs_thread(services: Services, config: RunnableConfig) -> Thread:
+    """The thread on the graph's own channel, for a node that is no model call. Tool calls arrive by `Send`."""
+    key = services.settings.messages_key
+    site = locate(services, config, may_rewrite=False, follows_send=False)
+    return open_thread(services, site, config, as_messages(private_api.read(config, [key]).get(key, [])))
+
+
+def locate(
+    services: Services,
+    config: RunnableConfig,
+    name: str | None = None,
+    *,
+    may_rewrite: bool = True,
+    follows_send: bool = True,
+    altered: bool = False,
+) -> Site:
+    settings = services.settings
+    parents, here = private_api.position(config)
+    path = private_api.path_of(parents)
+    thread_id = config.get("configurable", {}).get("thread_id")
+    thread = None if thread_id is None else str(thread_id)
+    store = services.stores.for_run(running().store)
+    detached = follows_send and private_api.is_sent(config)
     # A subgraph's removals do not reach its parent while its overwrites do, so only a root graph is rewritten.
-    rewrite = may_rewrite and not (parents or detached or services.compaction.keep_channel)
-    if rewrite and (obstacle := _obstacle(services, config, thread, store)):
-        rewrite = False
+    rewrite = may_rewrite and not (parents or detached or altered or settings.compaction.keep_channel)
+    obstacle = _obstacle(settings, config, thread, store) if rewrite else None
+    if obstacle:
         services.warnings.warn(
             "channel",
-            f"{obstacle[0]}, so the message channel is the archive: it stays whole, and only what the model sees "
-            f"shrinks. To keep checkpoints small, {obstacle[1]}. To keep it so without this warning, "
+            f"{obstacle.problem}, so the message channel is the archive: it stays whole, and only what the model sees "
+            f"shrinks. To keep checkpoints small, {obstacle.fix}. To keep it so without this warning, "
             "pass compaction=Compaction(keep_channel=True).",
         )
     return Site(
-        node=path + (name or here.partition(":")[0]),
-        scope=path + services.messages_key,
+        node=path + (name or here),
+        channel=path + settings.messages_key,
         thread=thread,
-        user=user_of(services, config),
+        user=_user(settings, config),
         store=store,
-        rewrite=rewrite,
+        rewrite=rewrite and not obstacle,
         detached=detached,
         nested=bool(parents),
+        altered=altered,
         instance="|".join(parents),
     )
 
 
-def user_of(services: Services, config: RunnableConfig) -> str | None:
-    scope = services.retrieval.scope
+def _user(settings: Settings, config: RunnableConfig) -> str | None:
+    scope = settings.retrieval.scope
     user = scope(config) if scope else config.get("configurable", {}).get("user_id")
     return None if user in (None, "") else str(user)
 
 
 def _obstacle(
-    services: Services, config: RunnableConfig, thread: str | None, store: BaseStore | None
-) -> tuple[str, str] | None:
-    saver = private_api.checkpointer(config)
+    settings: Settings, config: RunnableConfig, thread: str | None, store: BaseStore | None
+) -> _Obstacle | None:
+    """What keeps the channel from being compacted."""
     if store is None:
-        return "There is no store", "pass storage=FOLDER"
+        return _Obstacle("There is no store", "pass storage=FOLDER")
+    saver = private_api.checkpointer(config)
     if thread is None or not saver:
-        return "The run has no checkpointer or no thread_id", "compile with a checkpointer and pass a thread_id"
+        problem = "The run has no checkpointer or no thread_id"
+        return _Obstacle(problem, "compile with a checkpointer and pass a thread_id")
     if isinstance(store, InMemoryStore) and not isinstance(saver, InMemorySaver):
-        return "The store is in memory but the checkpoints outlive it", "pass storage=FOLDER or a durable store"
-    if not can_edit(config, services.messages_key):
-        return f"The reducer of {services.messages_key!r} cannot remove messages", "use add_messages"
+        problem = "The store is in memory but the checkpoints outlive it"
+        return _Obstacle(problem, "pass storage=FOLDER or a durable store")
+    if not can_edit(config, settings.messages_key):
+        return _Obstacle(f"The reducer of {settings.messages_key!r} cannot remove messages", "use add_messages")
     return None
 
 
 def can_edit(config: RunnableConfig, key: str) -> bool:
     channel = private_api.channels(config).get(key)
-    reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
-    return channel is not None and _EDITABLE.get((type(channel), reducer), lambda: private_api.edits_by_id(channel))
+    if channel is None:
+        return False
+    return _EDITABLE.get((type(channel), private_api.reducer_of(channel)), lambda: _edits_by_id(channel))
+
+
+def _edits_by_id(channel: BaseChannel[Any, Any, Any]) -> bool:
+    """Whether the channel's reducer replaces and removes messages by id, as `add_messages` does."""
+    try:
+        probe = private_api.empty_copy(channel)
+        probe.update([[HumanMessage("a", id="1"), HumanMessage("b", id="2"), HumanMessage("c", id="3")]])
+        probe.update([[HumanMessage("d", id="1"), HumanMessage("", id="2"), RemoveMessage(id="2")]])
+        return [(message.id, message.content) for message in probe.get()] == [("1", "d"), ("3", "c")]
+    except private_api.MovedError:
+        raise
+    except Exception:  # the reducer is the app's own
+        log.warning("The message channel's reducer failed on an edit, so the channel stays whole.", exc_info=True)
+        return False
 
 
 def field_of(state: Any, key: str) -> Any:
@@ -93,19 +156,12 @@ def messages_of(state: Any, key: str) -> list[BaseMessage]:
 
 def as_messages(value: Any) -> list[BaseMessage]:
     values = value if isinstance(value, list) else [value]
-    return [m if isinstance(m, BaseMessage) else convert_to_messages([m])[0] for m in values]
+    return [one if isinstance(one, BaseMessage) else convert_to_messages([one])[0] for one in values]
 
 
-def whole_state(services: Services, config: RunnableConfig, state: Any) -> Any:
+def whole_state(settings: Settings, config: RunnableConfig, state: Any) -> Any:
     """What prompts and rules read: the graph's state, also where a node's input has only some of its keys."""
-    if not (services.rules or services.prompt) or not isinstance(state, Mapping | list):
+    if not (settings.rules or settings.prompt) or not isinstance(state, Mapping | list):
         return state
-    keys = [key for key in private_api.channels(config) if ":" not in key and not key.startswith("__")]
-    return {**private_api.read(config, keys), **(state if isinstance(state, Mapping) else {})}
-
-
-def our_state(config: RunnableConfig) -> dict[str, Any]:
-    """The keywords of `Inputs` that come from our own channels."""
-    values = private_api.read(config, ["ctx", "ctx_notes"])
-    context = getattr(private_api.runtime(config), "context", None)
-    return {"saved": values.get("ctx") or {}, "notes": values.get("ctx_notes") or {}, "context": context}
+    whole = private_api.read(config, private_api.state_keys(config))
+    return {**whole, **state} if isinstance(state, Mapping) else whole

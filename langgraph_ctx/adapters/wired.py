@@ -1,144 +1,159 @@
 """The pipeline as nodes that an app wires in by hand, before its LLM node."""
 
 import asyncio
+import functools
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
-from langgraph.config import get_config
-from langgraph.runtime import get_runtime
+from langgraph.prebuilt import ToolNode
 
-from langgraph_ctx.adapters.exchange import finish, request_of
-from langgraph_ctx.adapters.guard import can_withhold
-from langgraph_ctx.adapters.site import field_of, locate, messages_of, our_state
+from langgraph_ctx.adapters.guard import guarded, lets_through, tool_nodes, withholding_rules
+from langgraph_ctx.adapters.model_tools import OurTools
+from langgraph_ctx.adapters.site import field_of, locate, messages_of, open_thread, running
+from langgraph_ctx.adapters.wired_request import prepared_request
+from langgraph_ctx.engine.commit import Update
+from langgraph_ctx.engine.exchange import Exchange, Prepare
+from langgraph_ctx.engine.results import Inputs
+from langgraph_ctx.engine.services import Services
+from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.nodes import pipeline
-from langgraph_ctx.nodes.call import Call, Inputs, Site
-from langgraph_ctx.nodes.order import lay_out
-from langgraph_ctx.nodes.outcome import Outcome
-from langgraph_ctx.nodes.select import gather_instructions
-from langgraph_ctx.nodes.services import Services
-from langgraph_ctx.nodes.toolset import recorded_tools
-from langgraph_ctx.providers.markers import mark
+from langgraph_ctx.prompting.rules import withheld
 from langgraph_ctx.support import private_api
-from langgraph_ctx.support.cache import Recent
-from langgraph_ctx.window.reconcile import reconcile
+from langgraph_ctx.window.formats import load_state, pending_update
 from langgraph_ctx.window.record import Request
+
+DEFAULT_NAME = "context"
 
 
 @dataclass(frozen=True)
-class Wiring:
-    """One LLM node's system prompt and tools, under the name of its window."""
+class _Declared:
+    """One LLM node's system prompt and tools."""
 
-    services: Services
-    name: str
     system: Sequence[BaseMessage]
     tools: Sequence[Any]
     our_tools: Sequence[Any]
 
-    def same_as(self, other: "Wiring") -> bool:
-        def described(wiring: Wiring) -> list[Any]:
-            return [
-                *(m.content for m in wiring.system),
-                *(tool.hash for tool in self.services.schemas.of(wiring.tools)),
-            ]
+    def inputs(self, state: Any) -> Inputs:
+        context = running().context
+        return Inputs(system=self.system, tools=self.tools, our_tools=self.our_tools, state=state, context=context)
 
-        return described(self) == described(other)
 
-    def node(self) -> Runnable[Any, Any]:
-        drawn = pipeline.pipeline(drawn=True)  # LangGraph finds the subgraph to draw in the closure
+@dataclass(frozen=True)
+class _Waiting:
+    token: str  # which the state holds, so that a fork or a retry does not pick up another run's call
+    progress: pipeline.Progress
 
-        def context(state: Any, config: RunnableConfig) -> dict[str, Any]:
-            _ = drawn
-            return finish(Outcome(pipeline.run(self._call(state, config), config)), None, None)
 
-        return _node(context, self.name)
+class Wiring:
+    """The context nodes and tool nodes that the app has made with one engineer."""
 
-    def nodes(self, prefix: str) -> list[tuple[str, Runnable[Any, Any]]]:
+    def __init__(self, services: Services, ours: OurTools) -> None:
+        self._services, self._ours = services, ours
+        self._declared: dict[str, _Declared] = {}
+        self._guarded_tools: set[str] = set()
+
+    def declare(self, name: str, system: Sequence[BaseMessage], tools: Sequence[Any]) -> None:
+        declared = _Declared(system, self._ours.apps_own(tools), self._ours.beside(tools))
+        earlier = self._declared.get(name)
+        if earlier and self._contents(earlier) != self._contents(declared):
+            raise ContextError(
+                f"A context node named {name!r} exists with other tools or another system prompt. "
+                "Give each LLM node's context its own name: engineer.node(..., name='reviewer')."
+            )
+        self._declared[name] = declared
+
+    def _contents(self, declared: _Declared) -> list[Any]:
+        tools = self._services.schemas.of(declared.tools)
+        return [*(message.content for message in declared.system), *(tool.hash for tool in tools)]
+
+    def node(self, name: str) -> Runnable[Any, Any]:
+        declared = self._declared[name]
+
+        def run(state: Any, config: RunnableConfig) -> Update:
+            thread = self._thread(name, declared, state, config)
+            return _exchange(thread, declared.inputs(state), functools.partial(pipeline.prepare, config))
+
+        async def arun(state: Any, config: RunnableConfig) -> Update:
+            return await asyncio.to_thread(run, state, config)
+
+        return private_api.node(run, arun, name, drawn=pipeline.graph(drawn=True))
+
+    def nodes(self, name: str) -> list[tuple[str, Runnable[Any, Any]]]:
+        declared, prefix = self._declared[name], "" if name == DEFAULT_NAME else f"{name}_"
+
+        def node(stage: str) -> Runnable[Any, Any]:
+            def run(state: Any, config: RunnableConfig) -> Update:
+                return self._run_stage(stage, name, self._thread(name, declared, state, config), declared.inputs(state))
+
+            metadata = self._services.settings.trace_metadata
+            return RunnableLambda(run, name=f"context.{stage}").with_config(metadata=metadata)
+
+        return [(prefix + stage, node(stage)) for stage in pipeline.STAGES]
+
+    def _run_stage(self, stage: str, name: str, thread: Thread, inputs: Inputs) -> Update:
         """The call in progress stays in this process. After a restart between two stages it is worked out again."""
-        waiting: Recent[str, Call] = Recent(1_000)
-        stages = list(pipeline.STAGES.values())
+        waiting = thread.carried(_Waiting, name, take=True)
+        if stage != pipeline.STAGES[0] and waiting and _is_current(waiting, name, thread):
+            progress = waiting.progress
+        else:
+            progress = pipeline.Progress(thread, inputs)
+        if stage == pipeline.STAGES[-1]:
+            return _exchange(progress.thread, progress.inputs, lambda *_: progress.finish())
+        progress.run_through(stage)
+        token = uuid.uuid4().hex
+        thread.carry(name, _Waiting(token, progress))
+        return {"ctx": pending_update(name, token)}
 
-        def stage(at: int, state: Any, config: RunnableConfig) -> dict[str, Any]:
-            slot = f"pending:{self.name}"
-            fresh = self._call(state, config)
-            call = waiting.pop(fresh.inputs.saved.get(slot, "")) if at else None
-            if call is None or (call.inputs.messages, call.inputs.notes) != (fresh.inputs.messages, fresh.inputs.notes):
-                call = fresh
-                for earlier in stages[:at]:
-                    earlier(call)
-            stages[at](call)
-            if at == len(stages) - 1:
-                return finish(Outcome(call), None, None)
-            token = uuid.uuid4().hex
-            waiting.put(token, call)
-            return {"ctx": {slot: token}}
-
-        def traced(at: int, name: str) -> Runnable[Any, Any]:  # with the settings that evals read from a trace
-            def run(state: Any, config: RunnableConfig) -> dict[str, Any]:
-                return stage(at, state, config)
-
-            return RunnableLambda(run, name=f"context.{name}").with_config(metadata=self.services.described_run)
-
-        return [(prefix + name, traced(at, name)) for at, name in enumerate(pipeline.STAGES)]
-
-    def _call(self, state: Any, config: RunnableConfig) -> Call:
+    def _thread(self, name: str, declared: _Declared, state: Any, config: RunnableConfig) -> Thread:
         if "ctx" not in private_api.channels(config):
             raise ContextError("This graph's state has no 'ctx' key. Let the state class inherit from ContextState.")
-        if can_withhold(self.services) and self.tools and not self.services.guarded:
+        if declared.tools and not self._enforces_rules(declared, config):
             raise ContextError("A rule withholds tools, which ToolNode would still run. Use engineer.tool_node(tools).")
-        site = locate(self.services, config, self.name)
+        site = locate(self._services, config, name)
         if site.detached:
             raise ContextError("A context node cannot pass its request on from a Send. Use attach on the LLM node.")
-        return Call(self.services, site, self._inputs(state, **our_state(config)))
+        return open_thread(self._services, site, config, messages_of(state, self._services.settings.messages_key))
 
-    def _inputs(self, state: Any, **ours: Any) -> Inputs:
-        messages = messages_of(state, self.services.messages_key)
-        return Inputs(messages, system=self.system, tools=self.tools, our_tools=self.our_tools, state=state, **ours)
+    def _enforces_rules(self, declared: _Declared, config: RunnableConfig) -> bool:
+        """By the graph's own tool nodes. If it runs its tools out of sight, one must at least have been made."""
+        settings = self._services.settings
+        rules = withholding_rules(settings)
+        if not rules:
+            return True
+        visible = list(tool_nodes(private_api.running_nodes(config)))
+        if visible:
+            return not any(lets_through(settings, tool_node) for tool_node in visible)
+        names = (tool.name for tool in self._services.schemas.of(declared.tools))
+        return all(name in self._guarded_tools for name in names if withheld(rules, name))
 
-    def request(self, state: Any, node: str, context: Any, model: Any) -> Request:
-        """The request that the context node prepared, from the state alone."""
-        scope = node.removesuffix(self.name) + self.services.messages_key
-        saved, notes = field_of(state, "ctx"), field_of(state, "ctx_notes") or {}
-        call = Call(self.services, Site(node, scope), self._inputs(state, saved=saved, notes=notes, context=context))
-        call.changes = reconcile(call.inputs.messages, call.ledger, {}, saved.get("removed", ()))
-        gather_instructions(call, step=call.window.calls)
-        call.tools = recorded_tools(call)
-        lay_out(call)
-        if call.free < 0:  # the messages grew after the context node ran, as in a human review
-            call = self._refitted(call)
-        request = request_of(call)
-        return request if model is None else request._replace(messages=mark(model, call.parts))
+    def tool_node(self, tools: Sequence[Any], options: dict[str, Any]) -> ToolNode:
+        made = guarded(self._services.settings, ToolNode(tools, **options), self._ours.tools)
+        self._guarded_tools.update(made.tools_by_name)
+        return made
 
-    def _refitted(self, stale: Call) -> Call:
-        """Fitted for this request alone. The next run of the context node commits a boundary."""
-        site = locate(self.services, get_config(), self.name, may_rewrite=False)
-        return pipeline.run(Call(self.services, site, stale.inputs), get_config())
-
-
-def find_request(wirings: Mapping[str, Wiring], state: Any, name: str | None, model: Any) -> Request:
-    saved = field_of(state, "ctx") or {}
-    node = saved.get("last", "")
-    if name is not None:
-        node = node[: node.rfind("/") + 1] + name
-    wiring = wirings.get(node.rpartition("/")[2])
-    if wiring is None or node not in saved.get("windows", {}):
-        raise ContextError(
-            f"No context node {f'named {name!r} ' if name else ''}has run on this state. Add engineer.node() with an "
-            "edge to the LLM node, and annotate that node's state with a class that inherits from ContextState."
-        )
-    try:
-        context = get_runtime().context
-    except (RuntimeError, AttributeError):  # outside a run
-        context = None
-    return wiring.request(state, node, context, model)
+    def request(self, state: Any, name: str | None, model: Any) -> Request:
+        saved = load_state(field_of(state, "ctx"))
+        path, slash, last = saved.last_node.rpartition("/")
+        declared = self._declared.get(last if name is None else name)
+        node = saved.last_node if name is None else path + slash + name
+        if declared is None or node not in saved.windows:
+            raise ContextError(
+                f"No context node {f'named {name!r} ' if name else ''}has run on this state. Add engineer.node() with "
+                "an edge to the LLM node, and annotate that node's state with a class that inherits from ContextState."
+            )
+        return prepared_request(self._services, node, saved, declared.inputs(state), model)
 
 
-def _node(func: Callable[..., dict[str, Any]], name: str) -> Runnable[Any, Any]:
-    async def afunc(state: Any, config: RunnableConfig) -> dict[str, Any]:
-        return await asyncio.to_thread(func, state, config)
+def _exchange(thread: Thread, inputs: Inputs, prepare: Prepare) -> Update:
+    return Exchange(thread, inputs, prepare, own_model=True).finish_ahead()
 
-    return private_api.node(func, afunc, name)
+
+def _is_current(waiting: _Waiting, name: str, thread: Thread) -> bool:
+    began = waiting.progress.thread
+    unchanged = (began.messages, began.notes) == (thread.messages, thread.notes)
+    return unchanged and waiting.token == thread.saved.pending.get(name)

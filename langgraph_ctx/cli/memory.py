@@ -172,6 +172,7 @@ def _opened(
         raise ContextError("Say where the memories are: --storage FOLDER, or --engineer MODULE:ATTR.")
 
     from langgraph_ctx.memory.knowledge import Knowledge
+    from langgraph_ctx.memory.long_term import LongTermMemory
     from langgraph_ctx.search.settings import Retrieval
     from langgraph_ctx.storage.postgres import SCHEMES, open_postgres
 
@@ -179,7 +180,7 @@ def _opened(
         raise ContextError("--storage takes a folder or a postgresql:// URL. For another store, use --engineer.")
     retrieval = Retrieval(embeddings=False if embeddings == "none" else embeddings, chroma=chroma, documents=documents)
     with open_postgres(storage) if "://" in storage else _folder(Path(storage).expanduser(), create) as store:
-        yield Knowledge(retrieval, lambda: store, None, None, Warnings()).memory
+        yield LongTermMemory(Knowledge(retrieval, store, None, None, Warnings()), lambda: store)
 
 
 @contextmanager

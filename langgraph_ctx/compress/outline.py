@@ -6,6 +6,7 @@ It is folded forward one message at a time, so a boundary costs the same at step
 import re
 import string
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,7 @@ from langgraph_ctx.search.words import is_substantive, keywords
 from langgraph_ctx.support.text import printable, two_ends
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.messages import body_of, calls, role, text_of, to_json
-from langgraph_ctx.window.schemas import OUR_PREFIX
+from langgraph_ctx.window.schemas import OUR_TOOLS
 
 MAX_ACTIONS = 400
 MAX_SAYINGS = 200
@@ -46,8 +47,16 @@ _ANNOUNCING = re.compile(
     r"\b(?:let['’]s|let me|I will|I['’]ll|I need to|I am going to|I should|I want to)\b", re.IGNORECASE
 )
 _EXIT = re.compile(r"(?:return|exit)[ _]?(?:code|status)\W{1,4}?(-?\d+)", re.IGNORECASE)
-_FAILURE = re.compile(
-    r'\W{0,3}(?:error|exception|traceback|fatal|failed)\b(?!"\s*:\s*(?:null|false|""|0))', re.IGNORECASE
+# A failure's word opens the text, and is no count of zero, no empty field and no part of a title.
+_FAILURE = re.compile(r"\W{0,3}(?:error|exception|traceback|fatal|failed)\b", re.IGNORECASE)
+_NONE_OF_THEM = re.compile(
+    r"""["']?(?: \w+)?\s*[:=]\s*(?:(?:null|nil|none|false|0)\s*(?:[,;|)}\n]|$|\w+[:=])|""|''|\[]|\{})""", re.IGNORECASE
+)
+_AS_A_TOPIC = re.compile(
+    r"[ -](?:handl(?:ing|ers?)|codes|messages|rates?|budgets?|reporting|tracking|boundar(?:y|ies)|types|classes"
+    r"|hierarchy|safety|reference|guide|recovery|correction|analysis|logs|pages)\b"
+    r"(?! (?:the|a|an|this|your)\b)[^:\n]*(?:\n|$|: *[\d.]+ ?%)",
+    re.IGNORECASE,
 )
 _TROUBLE = re.compile(r"error|exception|fail|denied|not found|no such", re.IGNORECASE)
 _MARKUP = re.compile(r"\s*(?:<[\w-]+>[\w-]{0,8}</[\w-]+>|</?[\w-]+>|\W*)\s*$")
@@ -78,6 +87,7 @@ class Action:
 
 @dataclass
 class Outline:
+    our_tools: Collection[str] = OUR_TOOLS
     sayings: list[Saying] = field(default_factory=list)
     rules: dict[str, Entry] = field(default_factory=dict)
     actions: dict[int, Action] = field(default_factory=dict)  # by a number that rises with time
@@ -112,7 +122,7 @@ class Outline:
         for call in calls(message):
             numbers.append(self._add(Action(entry, call["name"], _call_summary(call["args"]), "no result")))
             self._waiting.setdefault(call["id"], []).append(numbers[-1])
-            if mine and not call["name"].startswith(OUR_PREFIX):
+            if mine and call["name"] not in self.our_tools:
                 self.working_set.used(numbers[-1], call["args"])
         if calls(message):
             self.actions[numbers[-1]].remark = _remark(text)
@@ -127,7 +137,7 @@ class Outline:
             text = text.partition("\n")[2] if text.startswith(SHORTENED) else text
             action.entry = entry
             action.failed, action.outcome = outcome(text, message.status == "error")
-            if action.tool.startswith(OUR_PREFIX):  # recalled text is never taken for something new
+            if action.tool in self.our_tools:  # recalled text is never taken for something new
                 action.outcome = "failed" if action.failed else "ok"
             elif mine:
                 self.working_set.saw(number, text, action.failed, self._uses[action.tool])
@@ -152,7 +162,7 @@ def standing_rules(text: str) -> list[str]:
 def outcome(text: str, errored: bool = False) -> tuple[bool, str]:
     """Whether a result reports a failure, and a few words that say how the call went."""
     code = _EXIT.search(text[:200]) or _EXIT.search(text[-100:])
-    failed = errored or (code[1] != "0" if code else bool(_FAILURE.match(text)))
+    failed = errored or (code[1] != "0" if code else reports_failure(text))
     sample = text if len(text) < 8_000 else two_ends(text, 6_000, head=2_000)
     lines = [line for line in sample.splitlines() if not _MARKUP.fullmatch(line[:60])]
     if failed:
@@ -161,6 +171,13 @@ def outcome(text: str, errored: bool = False) -> tuple[bool, str]:
     if len(lines) <= 2 and 0 < sum(map(len, lines)) <= 80:
         return False, one_line(" ".join(lines), 80)
     return False, "ok"
+
+
+def reports_failure(text: str) -> bool:
+    word = _FAILURE.match(text)
+    if word is None or text.startswith("# "):  # a document's heading
+        return False
+    return not (_NONE_OF_THEM.match(text, word.end()) or _AS_A_TOPIC.match(text, word.end()))
 
 
 def _remark(text: str) -> str:

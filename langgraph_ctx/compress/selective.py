@@ -12,6 +12,7 @@ from langchain_core.messages import HumanMessage
 from langgraph_ctx.compress.outline import standing_rules
 from langgraph_ctx.compress.side_call import ask, input_room
 from langgraph_ctx.compress.strategy import Job
+from langgraph_ctx.errors import log
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.search.words import is_substantive, keywords, names
 from langgraph_ctx.window.messages import readable, role
@@ -76,8 +77,8 @@ class Selective:
                 reply = ask(self.model, [request], deadline - time.monotonic())
                 values = [min(max(float(v), 0), 9) for v in json.loads(reply[reply.index("[") : reply.index("]") + 1])]
                 scores.update(dict(zip(batch, values, strict=True)))
-            except Exception:
-                continue
+            except Exception:  # the model's own errors, or a reply that is no list of scores
+                log.warning("The model gave no scores for a batch, which keeps the heuristic's.", exc_info=True)
         return scores
 
 

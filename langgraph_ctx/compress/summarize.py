@@ -11,6 +11,7 @@ from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.compress.side_call import ask, input_room
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.compress.text import excerpt
+from langgraph_ctx.errors import log
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.providers.usage import model_name
 from langgraph_ctx.window.messages import readable, role
@@ -41,7 +42,7 @@ class Summarize:
             try:
                 return ask(model, [*job.cached.messages, HumanMessage(instruction)], self.timeout)
             except ValueError:
-                pass  # it carried on with the task instead, so it is asked again without the tools
+                log.warning("The summarizer gave no summary, so it is asked again without the tools.", exc_info=True)
         summary, carried = job.previous, min(job.limit, room // 3)
         for chunk in _chunks(job, room - carried):
             earlier = tagged("summary", excerpt(defuse(summary), carried, job.count)) + "\n" if summary else ""

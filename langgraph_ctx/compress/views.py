@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage
 from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.support.text import printable
+from langgraph_ctx.window.ledger import View
 from langgraph_ctx.window.media import media_tokens
 from langgraph_ctx.window.messages import MEDIA, blocks, body_of, calls, role, to_json
 from langgraph_ctx.window.sections import level
@@ -25,7 +26,7 @@ def media_size(message: BaseMessage) -> int:
 
 def shrunk_view(
     message: BaseMessage, limit: int, count: Count, query: str, pointer: str, shrinker: Shrinker | None = None
-) -> dict[str, Any]:
+) -> View:
     """A view of at most `limit` tokens, if its framing allows. `pointer` says where the original is."""
     made = calls(message)
     left = limit - PER_MESSAGE - PER_CALL * (len(made) + 1) - sum(count(call["name"]) for call in made)
@@ -44,12 +45,12 @@ def shrunk_view(
         notice += f" [{len(media) - len(kept_media)} attachments not shown]"
         left -= 8
 
-    view: dict[str, Any] = {}
+    shrunk_calls = None
     if made:
         sizes = [count(to_json(call["args"])) for call in made]
         cap = level([text_size, *sizes], left)
-        view["calls"] = [{**call, "args": _shrunk_arguments(call["args"], cap, count, query)} for call in made]
-        left = min(cap, left - sum(count(to_json(call["args"])) for call in view["calls"]))
+        shrunk_calls = [{**call, "args": _shrunk_arguments(call["args"], cap, count, query)} for call in made]
+        left = min(cap, left - sum(count(to_json(call["args"])) for call in shrunk_calls))
     if text_size > left:
         left = max(left, 0)
         if shrinker and (own := shrinker(left)):
@@ -59,8 +60,7 @@ def shrunk_view(
         else:
             body = _shrunk_prose(body, left, count, query)
     text = f"{notice}\n{body}".rstrip()
-    view["content"] = [{"type": "text", "text": text}, *kept_media] if kept_media else text
-    return view
+    return View([{"type": "text", "text": text}, *kept_media] if kept_media else text, shrunk_calls)
 
 
 def _shrunk_prose(text: str, limit: int, count: Count, query: str) -> str:

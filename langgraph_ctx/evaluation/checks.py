@@ -10,7 +10,7 @@ from langgraph_ctx.evaluation.watch import ModelCall, Seen
 from langgraph_ctx.prompting.spelling import suggestion
 from langgraph_ctx.providers.prices import Prices, Rates, Tokens
 from langgraph_ctx.window.messages import to_json
-from langgraph_ctx.window.schemas import OUR_PREFIX
+from langgraph_ctx.window.schemas import OUR_TOOLS
 
 Verdict = tuple[bool, str]
 Price = str | Sequence[float]  # dollars for a million tokens: input, output, and optionally cache read and write
@@ -127,7 +127,7 @@ def _spelled(value: Any) -> str:
 
 def _no_tool(subject: Subject, names: list[str]) -> Verdict:
     called, known = _called(subject), subject.seen.tools
-    found = [name for name in called if name in names or ("*" in names and not name.startswith(OUR_PREFIX))]
+    found = [name for name in called if name in names or ("*" in names and name not in OUR_TOOLS)]
     if found:
         return False, f"it called {', '.join(found)}"
     for name in names:

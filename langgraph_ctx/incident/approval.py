@@ -6,6 +6,7 @@ from typing import Literal
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.runtime import get_runtime
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
@@ -38,7 +39,7 @@ class Approval:
         return Command(goto="close", update=_with_outcome(state, {"status": "declined", "detail": "Nothing was run."}))
 
     def act(self, state: IncidentState, config: RunnableConfig) -> Json:
-        store = self.store or getattr(private_api.runtime(config), "store", None)
+        store = self.store or get_runtime().store
         forgetful = isinstance(store, InMemoryStore) and not isinstance(private_api.checkpointer(config), InMemorySaver)
         if store is None or forgetful:
             detail = (

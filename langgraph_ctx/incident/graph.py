@@ -13,7 +13,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.engineer import ContextEngineer, _store
+from langgraph_ctx.engineer import ContextEngineer
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.actions import Actions, Namespace
 from langgraph_ctx.incident.approval import Approval
@@ -25,10 +25,11 @@ from langgraph_ctx.incident.state import IncidentInput, IncidentOutput, Incident
 from langgraph_ctx.incident.steps import Steps
 from langgraph_ctx.incident.tool_node import tool_node
 from langgraph_ctx.incident.tools import CONCLUDE, FIRST_PASS, build_tools
-from langgraph_ctx.nodes.call import FIND_TOOL, RECALL_TOOL
 from langgraph_ctx.search.settings import Retrieval
 from langgraph_ctx.settings import Budget
+from langgraph_ctx.storage.store import named_store
 from langgraph_ctx.support.models import chat_model
+from langgraph_ctx.window.schemas import FIND_TOOL, NOTE_TOOL, RECALL_TOOL
 
 _PINNED = (FIRST_PASS, "get_metrics", "search_logs", "get_changes", CONCLUDE)
 
@@ -69,7 +70,7 @@ def create_incident_graph(
         max_turns: The most calls to the model.
     """
     _check(sources, namespace, actions, lookback, max_turns)
-    store = _store(storage)
+    store = named_store(storage)
     engineer = ContextEngineer(
         max_tokens,
         storage=store,
@@ -77,9 +78,9 @@ def create_incident_graph(
         retrieval=Retrieval(documents=runbooks or (), embeddings=embeddings),
         budget=Budget(pinned_tools=_PINNED),
         # Only code writes to long-term memory here, so that a log line cannot plant a lasting fact.
-        tools=[RECALL_TOOL, "ctx_note", FIND_TOOL],
+        tools=[RECALL_TOOL, NOTE_TOOL, FIND_TOOL],
     )
-    knowledge = Knowledge(engineer._services, runbooks, namespace.name if namespace else "")
+    knowledge = Knowledge(engineer, runbooks, namespace.name if namespace else "")
     policy = Policy(actions, namespace)
     steps, approval = Steps(sources, knowledge, policy, lookback, clock), Approval(sources, policy, store)
 

@@ -4,35 +4,29 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from langchain_core.runnables import RunnableConfig
-
-from langgraph_ctx.adapters.site import locate
-from langgraph_ctx.errors import cause
+from langgraph_ctx.engineer import ContextEngineer
+from langgraph_ctx.errors import Warnings
 from langgraph_ctx.incident.evidence import Brief
 from langgraph_ctx.incident.state import Json
 from langgraph_ctx.memory.documents import decode
-from langgraph_ctx.nodes.services import Services
 
 RUNBOOK_CHARACTERS = 6_000
 PASSAGES = PAST_INCIDENTS = 3
 
 
 class Knowledge:
-    def __init__(self, services: Services, runbooks: str | os.PathLike[str] | None, namespace: str) -> None:
-        self._services, self._folder = services, Path(runbooks).expanduser().resolve() if runbooks else None
+    def __init__(self, engineer: ContextEngineer, runbooks: str | os.PathLike[str] | None, namespace: str) -> None:
+        self._warnings = Warnings()
+        self._engineer, self._folder = engineer, Path(runbooks).expanduser().resolve() if runbooks else None
         self._owner = f"incidents:{namespace}"  # the team's, whoever is on call
 
     @property
     def has_runbooks(self) -> bool:
         return self._folder is not None
 
-    def join(self, config: RunnableConfig) -> None:
-        """Without a storage of our own, the graph's store is known only once a node runs."""
-        locate(self._services, config, may_rewrite=False)
-
     def passages(self, query: str) -> list[Json]:
-        hits = self._services.knowledge.documents(query) if self._folder else []
-        return [{"source": hit.source.removeprefix("document "), "text": hit.text} for hit in hits[:PASSAGES]]
+        found = self._engineer.documents(query) if self._folder else []
+        return [{"source": passage.metadata["source"], "text": passage.page_content} for passage in found[:PASSAGES]]
 
     def runbook(self, brief: Brief) -> list[Json]:
         """The whole file that has the best passage, since the steps seldom stand under the heading that matches."""
@@ -46,13 +40,13 @@ class Knowledge:
         return [{"source": name, "text": text} if 0 < len(text) <= RUNBOOK_CHARACTERS else best]
 
     def past_incidents(self, query: str) -> list[Json]:
-        if not (self._services.store or self._services.graph_store):
+        if self._engineer.thread().store is None:
             return []
-        found = self._services.knowledge.memory.search(query, user=self._owner, limit=PAST_INCIDENTS)
+        found = self._engineer.memory.search(query, user=self._owner, limit=PAST_INCIDENTS)
         return [{"text": memory.text} for memory in found]
 
     def remember(self, run: str, report: Json) -> None:
-        if not report["suspects"] or not (self._services.store or self._services.graph_store):
+        if not report["suspects"] or self._engineer.thread().store is None:
             return
         first, outcome = report["suspects"][0], report["outcome"]
         text = (
@@ -60,10 +54,8 @@ class Knowledge:
             f"{first['reason'][:400]} Advice: {report['recommendation']['text'][:300]}"
             + (f" Outcome: {outcome['status']}." if outcome else "")
         )
-        try:
-            self._services.knowledge.memory.add(text, user=self._owner, thread=report["id"], key=run, source="incident")
-        except Exception as error:  # Each store has its own errors, and none is worth the report.
-            self._services.warnings.warn("incident", f"This incident could not be remembered ({cause(error)}).")
+        with self._warnings.surviving("This incident could not be remembered", "Its report stands."):
+            self._engineer.memory.add(text, user=self._owner, thread=report["id"], key=run, source="incident")
 
 
 def _topics(brief: Brief) -> Iterator[str]:

@@ -30,7 +30,6 @@ class Steps:
     clock: Callable[[], float]
 
     def first_pass(self, state: IncidentState, config: RunnableConfig) -> Json:
-        self.knowledge.join(config)
         opening = read_opening(state, self.policy.namespace)
         sources = opening.among(self.sources)
         now = self.clock() if opening.now is None else opening.now
@@ -74,14 +73,12 @@ class Steps:
         }
 
     def write_report(self, state: IncidentState, config: RunnableConfig) -> Json:
-        self.knowledge.join(config)
         thread = config.get("configurable", {}).get("thread_id")
         report = build_report(state, None if thread is None else str(thread), self.policy)
         self.knowledge.remember(state["run"], report)  # now, since the approval may never be answered
         return {"report": report}
 
     def close(self, state: IncidentState, config: RunnableConfig) -> Json:
-        self.knowledge.join(config)
         report = state["report"]
         lines = [report["summary"], report["recommendation"]["text"]]
         if outcome := report["outcome"]:

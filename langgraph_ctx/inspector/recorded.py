@@ -16,6 +16,7 @@ from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.storage.archive import Archive, threads
 from langgraph_ctx.storage.postgres import SCHEMES, open_postgres
 from langgraph_ctx.storage.store import STORE_FILE, scan
+from langgraph_ctx.support import private_api
 from langgraph_ctx.window.record import Record
 
 _WHAT_TO_GIVE = "Give the folder that the app passes as storage=, a SqliteStore's file, or a postgresql:// URL."
@@ -60,16 +61,12 @@ def _sqlite(given: Path) -> Iterator[BaseStore]:
     if not path.is_file():
         raise ContextError(f"{given} {f'has no {STORE_FILE}' if given.is_dir() else 'does not exist'}. {_WHAT_TO_GIVE}")
 
-    from langgraph.store.sqlite import SqliteStore
-
     # Even a reader creates the files of the write-ahead log, which a read-only backup does not allow.
     frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
     address = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * frozen}"
     try:
         with closing(sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)) as connection:
-            store = SqliteStore(connection)
-            store.is_setup = True  # its set-up writes
-            yield store
+            yield private_api.sqlite_store_without_setup(connection)
     except sqlite3.Error as error:
         raise ContextError(f"{path} cannot be read as a LangGraph store ({error}). {_WHAT_TO_GIVE}") from None
 

@@ -1,78 +1,106 @@
 """All that can be recalled from beyond a thread's own messages, and the vectors that every search shares."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.errors import ContextError, Warnings, cause
+from langgraph_ctx.errors import ContextError, Warnings
 from langgraph_ctx.memory.documents import PASSAGE, Documents, Section
-from langgraph_ctx.memory.long_term import LongTermMemory, Memories, scope_of, searched
-from langgraph_ctx.memory.rows import Memory, owner_of, owners, shown_as
+from langgraph_ctx.memory.memories import Memories, searched
+from langgraph_ctx.memory.rows import Memory, Rows, owner_of, owners, shown_as
 from langgraph_ctx.memory.thread_search import Hit
 from langgraph_ctx.search.hybrid_index import HybridIndex
 from langgraph_ctx.search.passages import split
 from langgraph_ctx.search.ranking import Similarity
 from langgraph_ctx.search.settings import Retrieval, folders
-from langgraph_ctx.search.vectors import WORK, Vectors
-from langgraph_ctx.storage.store import Redact
+from langgraph_ctx.search.vectors import WORK, Scope, Vectors
+from langgraph_ctx.storage.store import FolderStore, Redact
 from langgraph_ctx.support.text import printable
 from langgraph_ctx.support.timeouts import Pause, result, start
 
-TOOLS = "tools"
 MEMORY = "memory:"  # starts the id of a memory's hit
 DOCUMENT, RETRIEVER = "document:", "retriever:"  # and those of a passage from a folder, or from a retriever
 LONG_THREAD = 128  # passages; a shorter thread is embedded again faster than Chroma starts
 TOOL_WORK = 300_000  # characters: tools are chosen once for a window, so all are embedded before the choice
 RELEVANT_DOCUMENT = 0.36
 RETRIEVER_WAIT = 10.0  # seconds
+REINDEX_BATCH = 200
 MAX_HITS, MAX_RETRIEVED = 40, 200  # from each source
 
 
+class Asker(Protocol):
+    """Who searches, and in which store."""
+
+    @property
+    def store(self) -> BaseStore | None: ...
+    @property
+    def user(self) -> str | None: ...
+    @property
+    def thread(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class MemoryChanges:
+    corrections: Sequence[Hit] = ()
+    forgotten: bool = False
+
+
 class Knowledge:
+    """It holds only caches. The store is always the caller's, since one engineer may serve graphs with several."""
+
     def __init__(
         self,
         retrieval: Retrieval,
-        store: Callable[[], BaseStore | None],
+        storage: BaseStore | None,
         redact: Redact | None,
         ttl: timedelta | None,
         warnings: Warnings,
     ) -> None:
-        self.retrieval, self._store, self._warnings = retrieval, store, warnings
-        self.vectors = Vectors(retrieval, store, redact, warnings)
-        self.memories = Memories(store, self.vectors, redact, ttl)
-        self.memory = LongTermMemory(self.memories, self._reindex)
+        self.retrieval, self._redact, self._ttl, self._warnings = retrieval, redact, ttl, warnings
+        self.vectors = Vectors(
+            retrieval, storage.folder if isinstance(storage, FolderStore) else None, redact, warnings
+        )
+        self._rows = Rows()
         self._documents = Documents(folders(retrieval.documents), warnings)
-        self._document_scope = f"documents {self._documents.folders}"
         self._pruned: list[Section] | None = None
         self._pauses = [Pause() for _ in retrieval.retrievers]
 
-    def similarity(self, scope: str) -> Similarity | None:
-        """For a thread's id, or "tools". With no id, nothing is saved."""
+    def memories(self, store: BaseStore) -> Memories:
+        return Memories(store, self._rows, self.vectors, self._redact, self._ttl)
+
+    def thread_similarity(self, asker: Asker) -> Similarity | None:
+        """For a thread with no id, nothing is saved."""
         if self.retrieval.embeddings is False:
             return None
-        work, save_from = TOOL_WORK if scope == TOOLS else WORK, LONG_THREAD if scope else None
-        return partial(self.vectors.cosines, f"thread {scope}", work=work, save_from=save_from)
+        scope = _thread_scope(asker.store, asker.thread or "")
+        return partial(self.vectors.cosines, scope, save_from=LONG_THREAD if asker.thread else None)
 
-    def hits(self, query: str, user: str | None, thread: str | None) -> list[Hit]:
+    def tool_similarity(self, store: BaseStore | None) -> Similarity | None:
+        if self.retrieval.embeddings is False:
+            return None
+        return partial(self.vectors.cosines, Scope("tools", store), work=TOOL_WORK, save_from=LONG_THREAD)
+
+    def hits(self, asker: Asker, query: str) -> list[Hit]:
         """The memories, passages of documents and retrievers' results that bear on the query, best first."""
         if not query.strip():
             return []
         active = [at for at, pause in enumerate(self._pauses) if not pause.active]
-        asked = {at: start(partial(self._retrieve, at, query, user, thread)) for at in active}
+        asked = {at: start(partial(self._retrieve, at, query, asker.user, asker.thread)) for at in active}
         deadline = time.monotonic() + RETRIEVER_WAIT
         found: list[Hit] = []
-        if (owner := owner_of(user, thread)) and self._store() is not None:
+        owner = owner_of(asker.user, asker.thread)
+        if owner and asker.store is not None:
             with self._guard("Long-term memory"):
-                found += _scaled([_memory_hit(*pair) for pair in self.memories.search(owner, query)])
+                found += _scaled([_memory_hit(*pair) for pair in self.memories(asker.store).search(owner, query)])
         if self._documents.folders:
             with self._guard("The documents"):
-                found += self.documents(query)
+                found += self.documents(asker.store, query)
         for at, future in asked.items():
             with self._guard(f"Retriever {at + 1} ({type(self.retrieval.retrievers[at]).__name__})"):
                 if not future.done():
@@ -85,18 +113,18 @@ class Knowledge:
                 found += self._from_retriever(query, returned)
         return sorted(found, key=lambda hit: -hit.score)
 
-    def changes(self, shown: Sequence[str], user: str | None, thread: str | None) -> tuple[list[Hit], bool]:
+    def changes(self, asker: Asker, shown: Sequence[str]) -> MemoryChanges:
         """For the memories that a window shows, in order: their corrections, and whether any was forgotten."""
         with self._guard("Long-term memory"):
-            owner = owner_of(user, thread)
-            known = self.memories.of(owner) if owner and self._store() is not None else []
+            owner = owner_of(asker.user, asker.thread)
+            known = self.memories(asker.store).of(owner) if owner and asker.store is not None else []
             now = {MEMORY + name: memory for memory in known for name in memory.replaced}
             now |= {MEMORY + memory.id: memory for memory in known}
             last = {now[name].id: name for name in shown if name in now}
             stale = [now[name] for current, name in last.items() if name != MEMORY + current]
             corrections = [replace(_memory_hit(memory, 1.0), score=2.0, correction=True) for memory in stale]
-            return corrections, not now.keys() >= set(shown)
-        return [], False
+            return MemoryChanges(corrections, forgotten=not now.keys() >= set(shown))
+        return MemoryChanges()
 
     def outdated(self, shown: Sequence[str]) -> bool:
         """Whether any of these passages has since been edited or deleted."""
@@ -104,27 +132,24 @@ class Knowledge:
             return not {_passage_id(section) for section in self._documents.current()} >= set(shown)
         return False
 
-    @contextmanager
-    def _guard(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Warning:  # the app has made warnings errors
-            raise
-        except Exception as error:
-            self._warnings.warn(what, f"{what} could not be searched ({cause(error)}). Recall goes on from the rest.")
+    def _guard(self, what: str) -> AbstractContextManager[None]:
+        return self._warnings.surviving(f"{what} could not be searched", "Recall goes on from the rest.")
+
+    def _document_scope(self, store: BaseStore | None) -> Scope:
+        return Scope(f"documents {self._documents.folders}", store)
 
     @cached_property
     def _document_index(self) -> HybridIndex:
         return HybridIndex()
 
-    def documents(self, query: str) -> list[Hit]:
+    def documents(self, store: BaseStore | None, query: str) -> list[Hit]:
         """The passages of the folders that bear on the query, best first."""
         sections = self._documents.current()
         texts = [section.searched for section in sections]
-        cosines = self.vectors.cosines(self._document_scope, query, texts, work=2 * WORK)
+        cosines = self.vectors.cosines(self._document_scope(store), query, texts, work=2 * WORK)
         if sections is not self._pruned:
             self._pruned = sections
-            self.vectors.keep_only(self._document_scope, texts)
+            self.vectors.keep_only(self._document_scope(store), texts)
         fits = self._document_index.rank(query, texts, cosines, RELEVANT_DOCUMENT)
         found = [(sections[at], fit) for at, fit in fits.items()]
         return _scaled(
@@ -144,7 +169,7 @@ class Knowledge:
     def _from_retriever(self, query: str, sections: Sequence[Section]) -> list[Hit]:
         """Most retrievers return their best few however poor, so each is judged here, and their order counts too."""
         texts = [section.searched for section in sections]
-        cosines = self.vectors.cosines("retrievers", query, texts, save_from=None)
+        cosines = self.vectors.cosines(Scope("retrievers", None), query, texts, save_from=None)
         # By words alone we cannot see what a search by meaning saw, so the retriever is trusted.
         fits = HybridIndex().rank(query, texts, cosines, 0.2 if cosines else 0.0)
         found = []
@@ -155,38 +180,43 @@ class Knowledge:
 
     # Deleting
 
-    def forget_thread(self, thread: str) -> None:
-        if self._store() is not None:
-            self.memories.forget_thread(thread)
-        self.forget_edits(thread)
+    def forget_thread(self, store: BaseStore, thread: str) -> None:
+        self.memories(store).forget_thread(thread)
+        self.forget_edits(store, thread)
 
-    def forget_user(self, user: str) -> None:
-        self.memories.forget(owner_of(user, None) or "", lambda memory: True)
+    def forget_user(self, store: BaseStore, user: str) -> None:
+        self.memories(store).forget(owner_of(user, None) or "", lambda memory: True)
 
-    def forget_edits(self, thread: str) -> None:
-        self.vectors.drop(f"thread {thread}")
+    def forget_edits(self, store: BaseStore, thread: str) -> None:
+        self.vectors.drop(_thread_scope(store, thread))
 
-    def expire(self) -> None:
-        if self._store() is not None:
-            self.memories.expire()
-            self.vectors.sweep()
+    def expire(self, store: BaseStore) -> None:
+        self.memories(store).expire()
+        self.vectors.sweep(store)
 
-    def _reindex(self, progress: Callable[[int, int], None] | None) -> int:
-        scopes = {scope_of(o): searched(self.memories.of(o)) for o in owners(self.memories.store)}
-        scopes[self._document_scope] = [section.searched for section in self._documents.current(afresh=True)]
+    def reindex(self, memories: Memories, progress: Callable[[int, int], None] | None) -> int:
+        scopes = [(memories.scope(owner), searched(memories.of(owner))) for owner in owners(memories.store)]
+        passages = [section.searched for section in self._documents.current(afresh=True)]
+        scopes.append((self._document_scope(memories.store), passages))
         self.vectors.clear()
-        done, total = 0, sum(map(len, scopes.values()))
-        for scope, texts in scopes.items() if self.retrieval.embeddings is not False else ():
-            for at in range(0, len(texts), 200):
-                if not self.vectors.index(scope, texts[at : at + 200]) or self.vectors.failing:
+        done, total = 0, sum(len(texts) for _, texts in scopes)
+        if self.retrieval.embeddings is False:
+            return total
+        for scope, texts in scopes:
+            for at in range(0, len(texts), REINDEX_BATCH):
+                if not self.vectors.index(scope, texts[at : at + REINDEX_BATCH]) or self.vectors.failing:
                     raise ContextError(
                         f"Reindexing stopped at {done:,} of {total:,}, as Chroma or the embedder failed. "
                         "Nothing is lost; run it again when both work."
                     )
-                done += len(texts[at : at + 200])
+                done += len(texts[at : at + REINDEX_BATCH])
                 if progress:
                     progress(done, total)
         return total
+
+
+def _thread_scope(store: BaseStore | None, thread: str) -> Scope:
+    return Scope(f"thread {thread}", store)
 
 
 def _memory_hit(memory: Memory, bearing: float) -> Hit:

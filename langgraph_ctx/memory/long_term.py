@@ -1,182 +1,32 @@
 """Long-term memory: facts that follow a user from thread to thread."""
 
 import builtins
-import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from datetime import timedelta
+from collections.abc import Callable
 from typing import Any
 
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.errors import ContextError
-from langgraph_ctx.memory.merging import SAME_MEANING, covers, own_words, without_subject, wording
-from langgraph_ctx.memory.rows import Memory, Rows, erase_recalls, owner_of, owners, release_thread, stored
-from langgraph_ctx.search.vectors import Vectors
-from langgraph_ctx.storage.store import Redact
-from langgraph_ctx.support.text import checksum, printable
+from langgraph_ctx.memory.knowledge import Knowledge
+from langgraph_ctx.memory.memories import Memories, id_of
+from langgraph_ctx.memory.merging import own_words
+from langgraph_ctx.memory.rows import Memory, owner_of, owners
 
 MAX_TEXT, MAX_NAME = 8_000, 200  # characters
-RELEVANT = 0.12  # at the usual importance; the bar is half that for the most important
-HALF_LIFE = 90 * 86_400  # seconds
-RESTATED = "restated"  # a scope of vectors that are never saved
-RECENCY, IMPORTANCE = 0.25, 0.4  # the most that each takes off a score
-
-
-class Memories:
-    """The memories themselves, by owner. `LongTermMemory` is their public face."""
-
-    def __init__(
-        self, store: Callable[[], BaseStore | None], vectors: Vectors, redact: Redact | None, ttl: timedelta | None
-    ) -> None:
-        self._store, self._vectors, self._ttl = store, vectors, ttl
-        self.clean: Redact = lambda text: printable(redact(text) if redact else text)
-        self._rows = Rows()
-        self._writing = threading.RLock()
-
-    @property
-    def store(self) -> BaseStore:
-        if (store := self._store()) is None:
-            raise ContextError("Memory needs a store. Pass storage=FOLDER, or a LangGraph store, to ContextEngineer.")
-        return store
-
-    @property
-    def _cutoff(self) -> float:
-        return time.time() - self._ttl.total_seconds() if self._ttl else float("-inf")
-
-    def of(self, owner: str) -> list[Memory]:
-        owned, cutoff = self._rows.read(self.store, owner), self._cutoff
-        return [memory for memory in owned.memories if memory.time >= cutoff] if owned else []
-
-    def search(self, owner: str, query: str) -> list[tuple[Memory, float]]:
-        """Best first, each with its relevance."""
-        owned, cutoff, now = self._rows.read(self.store, owner), self._cutoff, time.time()
-        if owned is None:
-            return []
-        memories = [memory for memory in owned.memories if memory.time >= cutoff]
-        said = searched(memories)
-        cosines = self._vectors.cosines(scope_of(owner), query, said)
-        texts = [f"{memory.key} {text}" if memory.key else text for memory, text in zip(memories, said, strict=True)]
-        found = []
-        for at, fit in owned.index.rank(query, texts, cosines, RELEVANT / 2).items():
-            memory = memories[at]
-            if fit.relevance < RELEVANT * (1.5 - memory.importance):
-                continue
-            age = 1 - 0.5 ** (max(now - memory.time, 0) / HALF_LIFE)
-            weight = (1 - RECENCY * age) * (1 - IMPORTANCE * (1 - memory.importance))
-            found.append((replace(memory, score=fit.score * weight), fit.relevance))
-        return sorted(found, key=lambda pair: (-pair[0].score, -pair[0].time))
-
-    def add(self, owner: str, new: Memory, replaces: str | None, importance: float | None) -> Memory:
-        with self._writing:
-            known = self.of(owner)
-            names = {name.casefold() for name in (new.key, replaces) if name}
-            corrected = [m for m in known if m.id in names or (m.key or "").casefold() in names]
-            if replaces and not any(replaces.casefold() in (m.id, (m.key or "").casefold()) for m in corrected):
-                raise ContextError(f"There is no memory {replaces[:60]!r} to replace. Give an id from memory.list().")
-            if new.key is None or any(new.key == memory.id for memory in corrected):
-                new = replace(new, key=next((memory.key for memory in corrected if memory.key), None))
-            if not corrected and not new.key and (echoed := _echoed(new.text, known)):
-                return echoed
-            new = replace(new, id=_free_id(new, known, corrected))
-            same = [memory for memory in known if memory.id == new.id]
-            gone = list({m.id: m for m in (*corrected, *same, *self._restated(new, known))}.values())
-            inherited = max((memory.importance for memory in gone), default=new.importance)
-            earlier = (name for memory in gone for name in (*memory.replaced, memory.id) if name != new.id)
-            key = new.key or next((memory.key for memory in gone if memory.key), None)
-            keys = (name for memory in gone for name in (*memory.former_keys, memory.key) if name and name != key)
-            threads = (t for m in gone for t in (*m.former_threads, *(() if m in same else m.threads)) if t)
-            new = replace(
-                new,
-                key=key,
-                importance=inherited if importance is None else importance,
-                threads=tuple(dict.fromkeys([*(t for memory in same for t in memory.threads), *new.threads])),
-                replaced=tuple(dict.fromkeys(earlier))[-20:],
-                former_keys=tuple(dict.fromkeys(keys)),
-                former_threads=tuple(dict.fromkeys(threads)),
-            )
-            self.change(owner, [new], gone)
-        self._vectors.index(scope_of(owner), searched([new]))
-        return new
-
-    def _restated(self, new: Memory, known: Sequence[Memory]) -> list[Memory]:
-        """Memories that the new one says again in full. Two keys name two facts, however alike they read."""
-        covered = [m for m in known if m.id != new.id and not (m.key and new.key) and covers(new.text, m.text)]
-        if not covered:
-            return []
-        # Whole sentences are compared here, and those are not what the index holds.
-        cosines = self._vectors.cosines(RESTATED, new.text, [memory.text for memory in covered], save_from=None)
-        self._vectors.drop(RESTATED)
-        alike = [cosine >= SAME_MEANING for cosine in cosines] if cosines else [False] * len(covered)
-        return [m for m, close in zip(covered, alike, strict=True) if close or covers(m.text, new.text)]
-
-    def change(self, owner: str, new: Sequence[Memory], gone: Sequence[Memory]) -> None:
-        with self._writing:
-            owned = self._rows.read(self.store, owner)
-            leaving = {memory.id for memory in gone}
-            staying = [*(m for m in (owned.memories if owned else ()) if m.id not in leaving), *new]
-            self._rows.write(self.store, owner, new, gone, min((m.time for m in staying), default=time.time()))
-        if unused := list(set(searched(gone)) - set(searched(staying))):
-            self._vectors.drop(scope_of(owner), unused if staying else None)
-
-    def forget(self, owner: str, chosen: Callable[[Memory], bool]) -> int:
-        gone = [memory for memory in stored(self.store, owner) if chosen(memory)]
-        if gone:
-            erase_recalls(self.store, owner, gone)
-            self.change(owner, [], gone)
-        return len(gone)
-
-    def forget_thread(self, thread: str) -> None:
-        """A memory that another thread or the app also stated stays, as theirs."""
-        for owner in release_thread(self.store, thread):
-            self.forget(owner, lambda memory: memory.threads == (thread,))
-            if corrected := [memory for memory in stored(self.store, owner) if thread in memory.former_threads]:
-                erase_recalls(self.store, owner, corrected)
-                # With no trail to its correction, the earlier wording counts as forgotten and leaves each window.
-                self.change(owner, [replace(m, replaced=(), former_keys=(), former_threads=()) for m in corrected], [])
-            if shared := [memory for memory in stored(self.store, owner) if thread in memory.threads]:
-                self.change(owner, [replace(m, threads=tuple(t for t in m.threads if t != thread)) for m in shared], [])
-
-    def expire(self) -> None:
-        cutoff = self._cutoff
-        for owner, oldest in owners(self.store).items() if self._ttl else ():
-            if oldest < cutoff:
-                self.forget(owner, lambda memory: memory.time < cutoff)
-
-
-def _echoed(text: str, known: Sequence[Memory]) -> Memory | None:
-    """The first of several known memories, if the text is only a list of them."""
-    lines = [line.lstrip("-* ") for line in text.splitlines() if line.strip()]
-    by_id = {memory.id: memory for memory in known} if len(lines) > 1 else {}
-    return by_id[id_of(lines[0])] if by_id and all(id_of(line) in by_id for line in lines) else None
-
-
-def _free_id(new: Memory, known: Sequence[Memory], corrected: Sequence[Memory]) -> str:
-    """Two keys name two facts even in the same words, as "Oslo" does for both home and birthplace."""
-    taken = any(memory.id == new.id and memory.key and memory not in corrected for memory in known)
-    return checksum(f"{new.id} {new.key.casefold()}", 6) if new.key and taken else new.id
-
-
-def id_of(text: str) -> str:
-    """By its wording, so that two processes that add one fact write one row."""
-    return checksum(" ".join(wording(text)), 6)
-
-
-def searched(memories: Sequence[Memory]) -> list[str]:
-    """The text that each is embedded and indexed as."""
-    return [without_subject(memory.text) for memory in memories]
-
-
-def scope_of(owner: str) -> str:
-    return f"memory {owner}"
 
 
 class LongTermMemory:
     """`engineer.memory`. A memory belongs to a user or, where there is none, to one thread."""
 
-    def __init__(self, memories: Memories, reindex: Callable[[Callable[[int, int], None] | None], int]) -> None:
-        self._memories, self._reindex = memories, reindex
+    def __init__(self, knowledge: Knowledge, store: Callable[[], BaseStore | None]) -> None:
+        self._knowledge, self._store = knowledge, store
+
+    def _memories(self) -> Memories:
+        store = self._store()
+        if store is None:
+            raise ContextError("Memory needs a store. Pass storage=FOLDER, or a LangGraph store, to ContextEngineer.")
+        return self._knowledge.memories(store)
 
     def add(
         self,
@@ -199,13 +49,15 @@ class LongTermMemory:
             importance: From 0 to 1. By default 0.5, or that of the memory it replaces.
             source: Shown beside it when it is recalled.
         """
-        owner, clean = _owner(user, thread), self._memories.clean
+        owner = _owner(user, thread)
         if not isinstance(text, str) or not text.strip():
             raise ContextError("A memory needs text, such as 'Prefers window seats'.")
         if len(text) > MAX_TEXT:
             raise ContextError(f"A memory takes up to {MAX_TEXT:,} characters, not {len(text):,}. State one fact.")
         if importance is not None and not (isinstance(importance, int | float) and 0 <= importance <= 1):
             raise ContextError(f"importance is {importance!r}. Give a number from 0 to 1.")
+        memories = self._memories()
+        clean = memories.clean
         if not (text := clean(own_words(text)).strip()):
             raise ContextError("That text is only a digest or recalled text, or is all redacted. State a new fact.")
         new = Memory(
@@ -217,27 +69,27 @@ class LongTermMemory:
             user=_name(user),
             threads=(_name(thread) or "",),
         )
-        return self._memories.add(owner, new, replaces, importance)
+        return memories.add(owner, new, replaces, importance)
 
     def search(self, query: str, *, user: object = None, thread: object = None, limit: int = 5) -> list[Memory]:
         """The memories that bear on the query, best first. It may be none."""
         if not isinstance(query, str) or not isinstance(limit, int) or limit < 1:
             raise ContextError("memory.search takes a query as text, and a limit of 1 or more.")
-        return [memory for memory, _ in self._memories.search(_owner(user, thread), query)[:limit]]
+        return [memory for memory, _ in self._memories().search(_owner(user, thread), query)[:limit]]
 
     def forget(self, memory: Memory | str, *, user: object = None, thread: object = None) -> bool:
         """Deletes one memory, given as itself, its id or its key, and says whether it was there."""
         if isinstance(memory, Memory):
             return self.forget(memory.id, user=memory.user, thread=next(iter(memory.threads), None))
         name = _short(str(memory)).casefold()
-        found = self._memories.forget(_owner(user, thread), lambda m: name in (m.id, m.key and m.key.casefold()))
+        found = self._memories().forget(_owner(user, thread), lambda m: name in (m.id, m.key and m.key.casefold()))
         return bool(found)
 
     def list(self, *, user: object = None, thread: object = None) -> list[Memory]:
         """Oldest first. With neither a user nor a thread, everyone's."""
-        everyone = user is None and thread is None
-        chosen = sorted(owners(self._memories.store)) if everyone else [_owner(user, thread)]
-        return [memory for owner in chosen for memory in self._memories.of(owner)]
+        memories, everyone = self._memories(), user is None and thread is None
+        chosen = sorted(owners(memories.store)) if everyone else [_owner(user, thread)]
+        return [memory for owner in chosen for memory in memories.of(owner)]
 
     def export(self, *, user: object = None, thread: object = None) -> builtins.list[dict[str, Any]]:
         """The same as `list`, as plain JSON values."""
@@ -245,7 +97,7 @@ class LongTermMemory:
 
     def reindex(self, progress: Callable[[int, int], None] | None = None) -> int:
         """Rebuilds the vectors of all memories and documents, and counts them. `progress` gets (done, total)."""
-        return self._reindex(progress)
+        return self._knowledge.reindex(self._memories(), progress)
 
 
 def exported(memory: Memory) -> dict[str, Any]:

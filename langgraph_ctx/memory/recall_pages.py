@@ -9,9 +9,9 @@ from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.memory.recall_block import list_hits
 from langgraph_ctx.memory.thread_search import Hit, search_whole
-from langgraph_ctx.search.passages import speaker, split
+from langgraph_ctx.search.passages import Passages, speaker, split
 from langgraph_ctx.search.words import keywords
-from langgraph_ctx.storage.history import History, ThreadCache
+from langgraph_ctx.storage.history import History
 from langgraph_ctx.support.text import printable
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.media import media_tokens
@@ -70,9 +70,9 @@ def paginate(text: str, limit: int, count: Count) -> list[str]:
     return ["".join(page) for page in pages]
 
 
-def search_rest(history: History, cache: ThreadCache, query: str) -> list[Hit]:
+def search_rest(history: History, passages: Passages, query: str) -> list[Hit]:
     """Hits in the messages that are too long or too old to be indexed whole."""
-    return search_whole(history, [entry for entry in history.entries() if entry.key in cache.passages.partial], query)
+    return search_whole(history, [entry for entry in history.entries() if entry.key in passages.partial], query)
 
 
 def show_hits(hits: Sequence[Hit], query: str, page: int, room: int, count: Count, handle: str = "") -> str:

@@ -1,9 +1,11 @@
 """Memories as rows of the store, by owner: a user, or a thread that has none."""
 
 import secrets
+import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from langgraph.store.base import BaseStore, GetOp, PutOp
 
@@ -11,6 +13,7 @@ from langgraph_ctx.search.hybrid_index import HybridIndex
 from langgraph_ctx.storage.archive import MANY, USERS
 from langgraph_ctx.storage.store import ROOT, delete, label, put, run, scan, value_of
 from langgraph_ctx.support.cache import Recent
+from langgraph_ctx.support.stored import Fields
 from langgraph_ctx.window.tags import defuse
 
 MEMORIES = (ROOT, "memories")
@@ -60,7 +63,10 @@ def owner_of(user: str | None, thread: str | None) -> str | None:
 
 
 class Rows:
+    """A cache that any store may share: each revision is random, so one store's never passes for another's."""
+
     def __init__(self) -> None:
+        self.writing = threading.RLock()
         self._cache: Recent[str, Owned] = Recent(MAX_OWNERS)
 
     def read(self, store: BaseStore, owner: str) -> Owned | None:
@@ -82,7 +88,7 @@ class Rows:
         space = (*MEMORIES, label(owner))
         threads = {thread for memory in new for thread in memory.threads if thread}
         run(store, [_revision(owner, oldest), *(put((*MADE_IN, label(t)), label(owner), None) for t in threads)])
-        run(store, [put(space, memory.id, {**asdict(memory), "score": 0}) for memory in new])
+        run(store, [put(space, memory.id, _dump(memory)) for memory in new])
         if doomed := {memory.id for memory in gone} - {memory.id for memory in new}:
             delete(store, [(space, key) for key in doomed])
         run(store, [_revision(owner, oldest)])
@@ -93,13 +99,47 @@ class Rows:
                 run(store, [_revision(owner, oldest)])
 
 
+def _dump(memory: Memory) -> dict[str, Any]:
+    return {
+        "id": memory.id,
+        "text": memory.text,
+        "source": memory.source,
+        "time": memory.time,
+        "importance": memory.importance,
+        "key": memory.key,
+        "user": memory.user,
+        "threads": memory.threads,
+        "replaced": memory.replaced,
+        "former_keys": memory.former_keys,
+        "former_threads": memory.former_threads,
+        "score": 0,
+    }
+
+
+def _load(value: dict[str, Any]) -> Memory:
+    with Fields(value, "A stored memory") as row:
+        return Memory(
+            id=row.required("id"),
+            text=row.required("text"),
+            source=row.required("source"),
+            time=row.required("time"),
+            importance=row.required("importance"),
+            key=row.optional("key"),
+            user=row.optional("user"),
+            threads=tuple(row.optional("threads", ())),
+            replaced=tuple(row.optional("replaced", ())),
+            former_keys=tuple(row.optional("former_keys", ())),
+            former_threads=tuple(row.optional("former_threads", ())),
+            score=row.optional("score", 0),
+        )
+
+
 def _revision(owner: str, oldest: float) -> PutOp:
     return put(OWNERS, label(owner), {"owner": owner, "revision": secrets.token_hex(8), "oldest": oldest})
 
 
 def stored(store: BaseStore, owner: str) -> list[Memory]:
-    values = map(value_of, scan(store, (*MEMORIES, label(owner))))
-    found = (Memory(**{**row, **{k: tuple(v) for k, v in row.items() if isinstance(v, list)}}) for row in values)
+    found = (_load(value_of(row)) for row in scan(store, (*MEMORIES, label(owner))))
     return sorted(found, key=lambda memory: (memory.time, memory.id))
 
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from langgraph_ctx.search.passages import Passage, is_ours, speaker, split
+from langgraph_ctx.search.passages import Passage, Passages, speaker, split
 from langgraph_ctx.search.ranking import Blend, Similarity, relevance
 from langgraph_ctx.search.word_index import WordIndex
 from langgraph_ctx.search.words import keywords
-from langgraph_ctx.storage.history import History, ThreadCache
+from langgraph_ctx.storage.history import History
 from langgraph_ctx.support.text import printable
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.messages import readable
@@ -39,13 +39,14 @@ class Hit:
 
 
 def search_thread(
-    history: History, cache: ThreadCache, query: str, similarity: Similarity | None = None, bulk: bool = True
+    history: History, passages: Passages, query: str, similarity: Similarity | None = None, bulk: bool = True
 ) -> list[Hit]:
     """Best first. Only this branch's messages can be hits, whatever else the index holds. `bulk` is tool traffic."""
     entries = {entry.key: entry for entry in history.entries()}
-    with cache.lock:
-        passages = cache.passages
-        passages.add(history.load([entry for key, entry in entries.items() if key not in passages.known]))
+    with passages.lock:
+        passages.add(
+            history.load([entry for key, entry in entries.items() if key not in passages.known]), history.is_ours
+        )
         rows = {
             row: passage for row, passage in passages.rows.items() if passage.key in entries and (bulk or passage.prose)
         }
@@ -124,7 +125,7 @@ def _containing(
     history: History, entries: Sequence[Entry], terms: list[str]
 ) -> Iterator[tuple[float, Entry, Passage, int]]:
     for entry, message in history.load(entries):
-        if not is_ours(message):
+        if not history.is_ours(message):
             for place, piece in enumerate(split(printable(readable(message)))):
                 lowered = piece.lower()
                 if present := sum(term in lowered for term in terms):

@@ -1,1 +1,1 @@
-"""The five stages before every model call: select, order, budget, compact and retrieve."""
+"""The five stages, and the pipeline that joins them."""

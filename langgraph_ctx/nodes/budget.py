@@ -1,97 +1,105 @@
-"""Budget: give each section its minimum, share the rest by demand, and decide whether history needs a boundary."""
+"""Budget: decide whether the window needs a boundary, and share the tokens between the sections."""
 
 from langgraph_ctx.compress.summarize import Summarize, same_model
-from langgraph_ctx.errors import BudgetError
-from langgraph_ctx.nodes.call import Call
-from langgraph_ctx.nodes.order import notes_limit
-from langgraph_ctx.nodes.retrieve import recall_demand
+from langgraph_ctx.engine import limits
+from langgraph_ctx.engine.boundary_plan import history_shares
+from langgraph_ctx.engine.draft import Draft, too_large
+from langgraph_ctx.engine.instructions import notes_limit
+from langgraph_ctx.engine.recall import Search
+from langgraph_ctx.engine.results import Ordered, Plan
+from langgraph_ctx.window.ledger import BoundaryRequest
 from langgraph_ctx.window.notes import show_notes
 from langgraph_ctx.window.sections import Demand, allocate
 
-LEAST_ROOM = 24  # tokens: a user message that says anything at all
-LEAST_DIGEST = 0.1  # of the room, even beside a large recall
-LARGEST_DIGEST = 12_000  # tokens: beyond this a digest is no longer read with care
-DIGEST_FRAME = 250  # tokens on top of its share, for what every digest has: in a small window that is most of it
-INSTRUCTION = 600  # tokens, for the summarizer's prompt and its focus
-HEADROOM = 0.05  # of the room: left free by a boundary, whatever is recalled
+STEPS_WORTH_A_SUMMARY = 4
 
 
-def budget(call: Call) -> None:
-    sizes, room = call.sections(), call.room
-    if room < LEAST_ROOM or sizes["system"] > call.cap("system", sizes["system"]):
-        raise too_large(call)
-    call.window.room = room
-    asked = call.inputs.saved.get("boundary") or {}
-    if asked and asked["id"] != call.ledger.answered and not call.site.detached:
-        call.ledger.answered, call.focus = asked["id"], asked["focus"]
-        call.boundary = f"the {asked['by']} asked for one"
-    call.boundary = call.boundary or _pressure(call, sizes)
-    recall = recall_demand(call)
-    if recall.minimum > call.free and not call.boundary:
-        call.boundary = "a recall needs the room"
-    if not call.boundary:
-        call.shares = {**sizes, "retrieved": sizes["retrieved"] + min(recall.wanted, call.free)}
-        return
-    call.shares = {"system": sizes["system"], "tools": sizes["tools"], **_shares_after(call, sizes, recall.wanted)}
+def budget(ordered: Ordered, search: Search) -> Plan:
+    draft, settings = ordered.draft, ordered.call.thread.settings
+    sizes = draft.sections
+    if draft.head.room < limits.LEAST_ROOM or sizes["system"] > settings.cap("system", sizes["system"]):
+        raise too_large(draft, settings)
+
+    asked = _open_request(ordered)
+    boundary = _reason_for_boundary(ordered, asked, search)
+    found = search.find(rebuilding=boundary is not None)
+    if boundary is None and found.demand.minimum > draft.free:
+        boundary = "a recall needs the room"
+
+    if boundary:
+        shares = _shares_after_boundary(ordered, found.demand.wanted)
+    else:
+        shares = {**sizes, "retrieved": sizes["retrieved"] + min(found.demand.wanted, draft.free)}
+    return Plan(boundary, asked, shares, found.hits)
 
 
-def _pressure(call: Call, sizes: dict[str, int]) -> str | None:
-    # The agent's own model summarizes from its cache only if the instruction fits behind the window.
-    strategy = call.services.strategies.get("history")
-    rides = isinstance(strategy, Summarize) and same_model(strategy.model, call.inputs.model) and len(call.steps) > 3
-    if call.free < (min(INSTRUCTION, call.room // 6) if rides else 0):
+def _open_request(ordered: Ordered) -> BoundaryRequest | None:
+    thread = ordered.call.thread
+    asked = thread.saved.boundary
+    if asked is None or asked.id == ordered.draft.branch.ledger.answered or thread.site.detached:
+        return None
+    return asked
+
+
+def _reason_for_boundary(ordered: Ordered, asked: BoundaryRequest | None, search: Search) -> str | None:
+    draft, settings = ordered.draft, ordered.call.thread.settings
+    branch, ledger = draft.branch, draft.branch.ledger
+    if asked:
+        return f"the {asked.by} asked for one"
+    if branch.past_edited:
+        return "the app edited or removed earlier messages"
+    if branch.digest and branch.digest.entry.key != ledger.digest_key and not ledger.digest:
+        return "the digest was changed by the app or a parallel node"
+    if branch.archive_deleted:
+        return "the thread's archive was deleted"
+    if draft.free < _kept_free(ordered):
         return "the window is full"
-    over = [name for name in ("history", "notes", "rules") if sizes[name] > call.cap(name, sizes[name])]
-    return f"{over[0]} is over its cap" if over else None
+    for section in ("history", "notes", "rules"):
+        if draft.sections[section] > settings.cap(section, draft.sections[section]):
+            return f"{section} is over its cap"
+    if search.memory_changes.forgotten:
+        return "a recalled memory was forgotten"
+    if search.shows_outdated_document():
+        return "a recalled document was changed"
+    return None
 
 
-def _shares_after(call: Call, sizes: dict[str, int], recall: int) -> dict[str, int]:
-    """What each section may take of the window that the boundary builds."""
-    room, settings = call.room, call.services.compaction
-    first = next((part for part in call.parts if part.item and part.message.type == "human"), None)
-    task = first.tokens if first and first.section == "history" and (call.task or not call.has_outside) else 0
-    notes = call.count(show_notes(call.inputs.notes, notes_limit(call), call.count)) + 12 if call.inputs.notes else 0
-    digest = digest_limit(call)
-    recent = max(int(history_room(call) * settings.recent) - sizes["newest"], 0)
-    least = least_digest(call)
+def _kept_free(ordered: Ordered) -> int:
+    """The agent's own model summarizes from its cache only if the instruction fits behind the window."""
+    strategy = ordered.call.thread.settings.strategies.get("history")
+    own_model = isinstance(strategy, Summarize) and same_model(strategy.model, ordered.call.inputs.model)
+    if own_model and len(ordered.draft.after_task) >= STEPS_WORTH_A_SUMMARY:
+        return limits.SUMMARY_INSTRUCTION.of(ordered.draft.head.room)
+    return 0
+
+
+def _shares_after_boundary(ordered: Ordered, recall: int) -> dict[str, int]:
+    """Each section gets its minimum, in this order, and the rest is shared by demand."""
+    thread, draft = ordered.call.thread, ordered.draft
+    settings, room, sizes = thread.settings, draft.head.room, draft.sections
+    history = history_shares(settings, room)
+    task, newest, notes = _task_size(draft), sizes["newest"], 0
+    if thread.notes:
+        notes = (
+            thread.count(show_notes(thread.notes, notes_limit(thread, draft.head), thread.count)) + limits.NOTES_TAGS
+        )
+    recent = max(history.recent - newest, 0)
     demands = {
         "rules": Demand(sizes["rules"], sizes["rules"]),
-        "newest": Demand(min(sizes["newest"], room // 3), sizes["newest"]),
+        "newest": Demand(min(newest, int(room * limits.LEAST_NEWEST)), newest),
         "notes": Demand(notes, notes),
-        "history": Demand(task + least, task + digest + recent),
-        "retrieved": Demand(min(recall, room - sizes["newest"] - task - least - notes), recall),
+        "history": Demand(task + history.least_digest, task + history.digest + recent),
+        "retrieved": Demand(min(recall, room - newest - task - history.least_digest - notes), recall),
     }
-    floors = call.services.budget.minimums
-    demands = {
-        name: Demand(max(demand.minimum, floors.get(name, 0)), call.cap(name, demand.wanted))
-        for name, demand in demands.items()
-    }
-    return allocate(room - int(room * HEADROOM), demands)
+    for section, demand in demands.items():
+        minimum = max(demand.minimum, settings.budget.minimums.get(section, 0))
+        demands[section] = Demand(minimum, settings.cap(section, demand.wanted))
+    shares = allocate(room - int(room * limits.HEADROOM), demands)
+    return {"system": sizes["system"], "tools": sizes["tools"], **shares}
 
 
-def history_room(call: Call) -> int:
-    return call.cap("history", call.room)
-
-
-def digest_limit(call: Call) -> int:
-    room = history_room(call)
-    share = int(room * call.services.compaction.digest)
-    return min(share + min(DIGEST_FRAME, share * 2 // 5, room // 7), LARGEST_DIGEST)
-
-
-def least_digest(call: Call) -> int:
-    return min(int(history_room(call) * LEAST_DIGEST), digest_limit(call))
-
-
-def too_large(call: Call) -> BudgetError:
-    sizes = call.sections()
-    fixed = {"system": sizes["system"], "tools": sizes["tools"], "rules": sizes["rules"]}
-    listed = ", ".join(f"{name} {tokens:,}" for name, tokens in fixed.items() if tokens)
-    cap = call.cap("system", sizes["system"])
-    if cap < sizes["system"]:
-        problem, fix = f"The system prompt is over its cap of {cap:,} tokens", "Raise Budget.caps['system']"
-    else:
-        needed = int((sum(fixed.values()) + 500) * call.window.scale)
-        problem = f"The system prompt and required tools leave no room for messages in {call.max_tokens:,} tokens"
-        fix = f"Raise max_tokens to {needed:,} or more, bind fewer tools"
-    return BudgetError(f"{problem} ({listed}). {fix}, or shorten the system prompt, which is never compressed.", sizes)
+def _task_size(draft: Draft) -> int:
+    if draft.branch.has_outside and not draft.task:
+        return 0
+    first = next((part for part in draft.parts if part.item and part.message.type == "human"), None)
+    return first.tokens if first and first.section == "history" else 0

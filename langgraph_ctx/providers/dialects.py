@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
+from langgraph_ctx.support import private_api
+
 ANTHROPIC, OPENAI = "cache_control", "prompt_cache_breakpoint"
 MOST = 4  # markers in a request, with either provider
 LOOK_BACK = 20  # blocks before a marker in which Anthropic finds an earlier request's end
@@ -29,7 +31,7 @@ def dialect(model: Any, options: Mapping[str, Any]) -> Dialect:
     policy = (getattr(model, "profile", None) or {}).get("cache")
     explicit = policy.get("explicit") if isinstance(policy, dict) else policy
     slots = explicit.get("max_breakpoints", MOST) if isinstance(explicit, dict) else MOST
-    kind = getattr(model, "_llm_type", None)
+    kind = private_api.model_kind(model)
     if kind in _ANTHROPIC_TYPES:
         return Dialect(ANTHROPIC, 0 if explicit is False else slots, settings.get(ANTHROPIC))
     if kind in _OPENAI_TYPES:

@@ -15,6 +15,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 
 from langgraph_ctx.providers.dialects import ANTHROPIC, OPENAI, dialect, members
 from langgraph_ctx.providers.markers import anchors, place, unmarked
+from langgraph_ctx.support import private_api
 from langgraph_ctx.window.render import Part
 
 _KEYWORDS = {ANTHROPIC: (ANTHROPIC,), OPENAI: ("prompt_cache_options", "prompt_cache_key", "prompt_cache_retention")}
@@ -40,10 +41,7 @@ def _wrapped(model: Any, steady: list[BaseMessage], intended: Any) -> Any:
     foreign = [key for key in _KEYWORDS if key != own] if own or switched else []
     if not foreign:
         return model
-    copy = model.model_copy()
-    object.__setattr__(copy, "__class__", _subclass(type(model)))
-    object.__setattr__(copy, "_ctx_marks", (steady, foreign))
-    return copy
+    return private_api.recast(model, _subclass(type(model)), _ctx_marks=(steady, foreign))
 
 
 @functools.cache

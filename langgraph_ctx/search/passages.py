@@ -1,6 +1,7 @@
 """A thread's messages cut into passages and indexed by words."""
 
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -9,7 +10,6 @@ from langgraph_ctx.search.word_index import Match, WordIndex
 from langgraph_ctx.support.text import printable, two_ends
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.messages import calls, readable, role
-from langgraph_ctx.window.schemas import OUR_PREFIX
 
 PASSAGE = 800  # characters
 MAX_BULK = 1_500_000  # characters of tool traffic kept indexed; `ctx_recall` reads older traffic from the archive
@@ -41,14 +41,9 @@ def speaker(message: BaseMessage) -> str:
     return f"output of {message.name or 'a tool'}" if isinstance(message, ToolMessage) else role(message)
 
 
-def is_ours(message: BaseMessage) -> bool:
-    """Calls to our tools and their results only repeat what is stored already."""
-    used = [message.name or ""] if isinstance(message, ToolMessage) else [call["name"] for call in calls(message)]
-    return bool(used) and all(name.startswith(OUR_PREFIX) for name in used)
-
-
 class Passages:
     def __init__(self) -> None:
+        self.lock = threading.Lock()
         self.rows: dict[int, Passage] = {}
         self.known: set[str] = set()
         self.partial: set[str] = set()  # keys of messages that are not indexed whole
@@ -65,10 +60,10 @@ class Passages:
     def prose(self) -> int:
         return self._sizes[True]
 
-    def add(self, messages: Iterable[tuple[Entry, BaseMessage]]) -> None:
+    def add(self, messages: Iterable[tuple[Entry, BaseMessage]], skipped: Callable[[BaseMessage], bool]) -> None:
         for entry, message in messages:
             self.known.add(entry.key)
-            if is_ours(message) or role(message) == "system":
+            if skipped(message) or role(message) == "system":
                 continue
             text = readable(message)
             prose = role(message) != "tool" and not calls(message) and len(text) <= MAX_MESSAGE

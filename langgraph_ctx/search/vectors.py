@@ -2,18 +2,18 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.errors import ContextError, Warnings, cause
 from langgraph_ctx.search.chroma import FOLDER, Chroma, Taken, vector_id
 from langgraph_ctx.search.settings import Retrieval
-from langgraph_ctx.storage.store import ROOT, FolderStore, Redact, delete, label, put, run, scan, value_of
+from langgraph_ctx.storage.store import ROOT, Redact, delete, label, put, run, scan, value_of
 from langgraph_ctx.support.cache import Recent
 from langgraph_ctx.support.text import printable
 from langgraph_ctx.support.timeouts import Pause
@@ -28,6 +28,13 @@ MAX_SCOPES, MAX_CACHED = 64, 20_000  # what this process holds: scopes, and vect
 SCOPES_A_CALL = 4  # a thread, memories, documents and tools: these stay, however large
 WORK = 40_000  # characters that one search embeds; the rest go by words until a later one
 BATCH = 64
+
+
+class Scope(NamedTuple):
+    """A set of texts that are searched and deleted together."""
+
+    name: str
+    store: BaseStore | None  # which notes that Chroma has their vectors
 
 
 @dataclass
@@ -45,10 +52,10 @@ def _weight(held: Held) -> int:
 class Vectors:
     """Every failure here costs only vectors: it gives one warning, and search goes on by words."""
 
-    def __init__(
-        self, retrieval: Retrieval, store: Callable[[], BaseStore | None], redact: Redact | None, warnings: Warnings
-    ) -> None:
-        self._settings, self._store, self._warnings = retrieval, store, warnings
+    def __init__(self, retrieval: Retrieval, folder: Path | None, redact: Redact | None, warnings: Warnings) -> None:
+        """Without a server, Chroma is embedded in the storage `folder`."""
+        self._settings, self._warnings = retrieval, warnings
+        self._place = retrieval.chroma or folder
         self._kind = KINDS[bool(retrieval.chroma)]
         self._clean: Redact = lambda text: printable(redact(text) if redact else text)
         self._held: Recent[str, Held] = Recent(MAX_CACHED, _weight)
@@ -59,7 +66,7 @@ class Vectors:
         self._opening = threading.RLock()
 
     def cosines(
-        self, scope: str, query: str, texts: Sequence[str], *, work: int = WORK, save_from: int | None = 1
+        self, scope: Scope, query: str, texts: Sequence[str], *, work: int = WORK, save_from: int | None = 1
     ) -> list[float] | None:
         """Chroma is used once the scope has `save_from` texts. A text that has no vector yet scores 0."""
         if texts and query.strip():
@@ -73,7 +80,7 @@ class Vectors:
                     return list((np.array([known.get(text, zero) for text in texts]) @ asked).tolist())
         return None
 
-    def index(self, scope: str, texts: Sequence[str]) -> bool:
+    def index(self, scope: Scope, texts: Sequence[str]) -> bool:
         """Embeds and saves all of these, and says whether there was an embedder."""
         if not texts:
             return True
@@ -84,9 +91,9 @@ class Vectors:
         return False
 
     def _fill(
-        self, embedder: "Embedder", scope: str, texts: Sequence[str], work: int, save_from: int | None
+        self, embedder: "Embedder", scope: Scope, texts: Sequence[str], work: int, save_from: int | None
     ) -> "dict[str, Vector]":
-        held = self._held.get(scope, Held)
+        held = self._held.get(scope.name, Held)
         saving = save_from is not None and len(texts) >= save_from
         with held.lock:
             # Memories and documents are deleted by name. The texts of any other scope just stop coming.
@@ -97,9 +104,9 @@ class Vectors:
             # A trip to Chroma costs more than a few texts do, so a growing scope goes there in batches.
             batch = max((save_from or 0) // 4, 1)
             if saving and len(unasked := [text for text in missing if text not in held.absent]) >= batch:
-                with self._reaching(embedder) as chroma:
+                with self._reaching(embedder, scope.store) as chroma:
                     if chroma:
-                        held.vectors |= chroma.get(label(scope), unasked)
+                        held.vectors |= chroma.get(label(scope.name), unasked)
                         held.absent.update(text for text in unasked if text not in held.vectors)
             chosen = []
             for text in missing:
@@ -112,56 +119,56 @@ class Vectors:
                 held.unsaved.update(part)
                 held.absent.difference_update(part)
             if saving and len(held.unsaved) >= batch:
-                with self._reaching(embedder) as chroma:
+                with self._reaching(embedder, scope.store) as chroma:
                     if chroma:
-                        if (store := self._store()) is not None:
-                            run(store, [put((*SAVED, self._kind), label(scope), None)])
-                        chroma.put(label(scope), {text: held.vectors[text] for text in held.unsaved})
+                        if scope.store is not None:
+                            run(scope.store, [put((*SAVED, self._kind), label(scope.name), None)])
+                        chroma.put(label(scope.name), {text: held.vectors[text] for text in held.unsaved})
                         held.unsaved.clear()
-        self._held.reweigh(scope)
+        self._held.reweigh(scope.name)
         return held.vectors
 
     # Deleting
 
-    def drop(self, scope: str, texts: Sequence[str] | None = None) -> None:
+    def drop(self, scope: Scope, texts: Sequence[str] | None = None) -> None:
         """Deletes these vectors, or the scope's. If Chroma is out of reach, the store keeps the order for later."""
         self._queries = Recent(8)
         if texts is None:
-            self._held.pop(scope)
-        elif held := self._held.peek(scope):
+            self._held.pop(scope.name)
+        elif held := self._held.peek(scope.name):
             with held.lock:
                 for text in texts:
                     held.vectors.pop(text, None)
                 held.unsaved.difference_update(texts)
-        if (store := self._store()) is None:
+        store = scope.store
+        if store is None:
             return
-        name = label(scope)
+        name = label(scope.name)
         ids = None if texts is None else [vector_id(name, text) for text in texts]
         for kind in KINDS:
             if store.get((*SAVED, kind), name, refresh_ttl=False):
                 run(store, [put((*STALE, kind), secrets.token_hex(8), {"scope": name, "ids": ids})])
                 if ids is None:
                     delete(store, [((*SAVED, kind), name)])
-                self.sweep()
+                self.sweep(store)
 
-    def sweep(self) -> None:
+    def sweep(self, store: BaseStore) -> None:
         """Carries out the deletions that any process has left in the store."""
-        store = self._store()
-        if store is not None and store.search((*STALE, self._kind), limit=1, refresh_ttl=False):
+        if store.search((*STALE, self._kind), limit=1, refresh_ttl=False):
             self._swept.end()
-            with self._reaching(None):
+            with self._reaching(None, store):
                 pass
 
-    def keep_only(self, scope: str, texts: Sequence[str]) -> None:
+    def keep_only(self, scope: Scope, texts: Sequence[str]) -> None:
         """Deletes the vectors of any other text, such as a document's earlier wording."""
         if self._embedder is None:
             return
-        with self._reaching(self._embedder) as chroma:
+        with self._reaching(self._embedder, scope.store) as chroma:
             if chroma:
-                wanted = {vector_id(label(scope), text) for text in texts}
-                if stale := [name for name in chroma.ids(label(scope)) if name not in wanted]:
-                    chroma.delete(label(scope), stale)
-                    self._held.pop(scope)
+                wanted = {vector_id(label(scope.name), text) for text in texts}
+                if stale := [name for name in chroma.ids(label(scope.name)) if name not in wanted]:
+                    chroma.delete(label(scope.name), stale)
+                    self._held.pop(scope.name)
 
     def clear(self) -> None:
         """Empties the index, for a rebuild. That was asked for, so a Chroma out of reach is an error."""
@@ -210,14 +217,11 @@ class Vectors:
             f"The embedding model cannot be used ({' '.join(cause(error).split())}), so search goes by words alone. "
             "Pass retrieval=Retrieval(embeddings=...) with a model's folder or a LangChain Embeddings, or with "
             "False to keep it so without this warning.",
+            error,
         )
 
-    def _place(self) -> str | Path | None:
-        store = self._store()
-        return self._settings.chroma or (store.folder if isinstance(store, FolderStore) else None)
-
     def _connect(self) -> Chroma | None:
-        place = self._place()
+        place = self._place
         if place is not None and (self._chroma is None or not self._chroma.usable):
             if self._chroma is not None:  # its folder was deleted, with all that was saved
                 for held in filter(None, map(self._held.peek, self._held.keys())):
@@ -226,14 +230,14 @@ class Vectors:
         return self._chroma
 
     @contextmanager
-    def _reaching(self, embedder: "Embedder | None") -> Iterator[Chroma | None]:
+    def _reaching(self, embedder: "Embedder | None", store: BaseStore | None) -> Iterator[Chroma | None]:
         chroma = None
         try:
             with self._opening:
                 found = None if self._no_chroma.active else self._connect()
                 if found and embedder:
                     found.choose(embedder.probe)
-                if found and not self._swept.active and (store := self._store()) is not None:
+                if found and not self._swept.active and store is not None:
                     for row in scan(store, (*STALE, self._kind)):
                         found.delete(value_of(row)["scope"], value_of(row)["ids"])
                         delete(store, [(row.namespace, row.key)])
@@ -253,6 +257,7 @@ class Vectors:
             "chroma",
             f"Chroma cannot be used ({cause(error)}). Nothing is lost: search goes on by words, and by the vectors "
             f"that this process makes for itself. {self._fix(error)}",
+            error,
         )
 
     def _fix(self, error: Exception) -> str:
@@ -263,4 +268,4 @@ class Vectors:
             )
         if self._settings.chroma:
             return "Check that the server runs at the URL given as Retrieval(chroma=...)."
-        return f"If it is damaged, delete {self._place()}/{FOLDER} and run `langgraph-ctx memory reindex`."
+        return f"If it is damaged, delete {self._place}/{FOLDER} and run `langgraph-ctx memory reindex`."

@@ -3,18 +3,34 @@
 import base64
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, messages_from_dict
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, GetOp, PutOp
 
-from langgraph_ctx.storage.store import ROOT, Redact, delete, label, put, redacted, run, scan, value_of
+from langgraph_ctx.errors import cause
+from langgraph_ctx.storage.store import (
+    ROOT,
+    DamagedRow,
+    Redact,
+    StoreError,
+    delete,
+    label,
+    put,
+    redacted,
+    run,
+    scan,
+    value_of,
+)
+from langgraph_ctx.support.stored import Fields
 from langgraph_ctx.support.text import checksum
-from langgraph_ctx.window.ledger import Entry
-from langgraph_ctx.window.record import Record, Request, Sent
+from langgraph_ctx.window.formats import dump_record, load_record
+from langgraph_ctx.window.ledger import Entry, RecordLink
+from langgraph_ctx.window.record import Record, Request
 
 THREADS = (ROOT, "threads")
 USERS = (ROOT, "user-threads")
@@ -23,8 +39,12 @@ MANY = "many"  # marks text that quotes any number of messages, such as a digest
 GONE = "[This message is no longer in the archive.]"
 
 
-class MissingSegment(LookupError):
+class MissingSegment(StoreError):
     """The state points at history that this store does not have."""
+
+
+class Unstorable(Exception):
+    """The store is sound, but something could not be made ready for it."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +60,12 @@ class Archive:
 
     def message_op(self, key: str, message: BaseMessage, quotes: str = "") -> PutOp:
         """`quotes` is the key of the message whose text this one repeats, so that both can be deleted together."""
-        return put(self._space("messages"), key, _encode(message, self.redact), quotes=quotes)
+        with _preparing():
+            return put(self._space("messages"), key, _encode(message, self.redact), quotes=quotes)
+
+    def redacted(self, text: str) -> str:
+        with _preparing():
+            return self.redact(text) if self.redact else text
 
     def write(self, ops: Sequence[PutOp], user: str | None = None) -> None:
         """Each write also says when the thread was last used, and by whom, for `forget` and the time to live."""
@@ -50,14 +75,18 @@ class Archive:
         run(self.store, [*index, *ops])
 
     def messages(self, keys: Iterable[str]) -> dict[str, BaseMessage]:
-        return {key: _decode(value) for key, value in self._get("messages", keys).items()}
+        values = self._get("messages", keys)
+        try:
+            return {key: _decode(value) for key, value in values.items()}
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise DamagedRow("a message cannot be read") from error
 
     def _get(self, kind: str, keys: Iterable[str]) -> dict[str, Any]:
         space = self._space(kind)
         rows = run(self.store, [GetOp(space, key, refresh_ttl=False) for key in dict.fromkeys(keys)])
         return {row.key: value_of(row) for row in rows if row is not None}
 
-    def erase(self, entries: Sequence[Entry], own_segments: set[str], node: str, call: int) -> None:
+    def erase(self, entries: Sequence[Entry], own_segments: Collection[str], node: str, call: int) -> None:
         """Deletes versions that the app edited away, unless another branch has no other copy of one.
 
         That is so when it evicted or shrank the message. Its records show in having got past this branch's `call`.
@@ -88,7 +117,8 @@ class Archive:
         value = self._get("segments", [key]).get(key)
         if value is None:
             raise MissingSegment(f"the store has no segment {key} for thread {self.thread!r}")
-        return value["parent"], [Entry.load(entry) for entry in value["entries"]]
+        with Fields(value, "This thread's archive") as row:
+            return row.required("parent"), [Entry.load(entry) for entry in row.required("entries")]
 
     def was_forgotten(self, segment: str) -> bool:
         row = self.store.get(FORGOTTEN, label(self.thread), refresh_ttl=False)
@@ -108,21 +138,24 @@ class Archive:
     def tools_op(self, key: str, schemas: Sequence[Mapping[str, Any]]) -> PutOp:
         return put(self._space("tools"), key, schemas)
 
-    def record_op(self, record: Record, key: str, extends: tuple[str, int] | None) -> PutOp:
-        """`extends` names an earlier record and how many of its parts open this one, so that they are stored once."""
-        value = {**vars(record), "error": record.error and redacted(record.error, self.redact)}
-        if extends:
-            value |= {"extends": extends, "parts": record.parts[extends[1] :]}
-        return put(self._space("records"), key, value)
+    def record_op(self, record: Record, key: str, extends: RecordLink | None) -> PutOp:
+        if record.error:
+            record = replace(record, error=self.redacted(record.error))
+        return put(self._space("records"), key, dump_record(record, extends))
+
+    def record(self, key: str) -> Record | None:
+        """One that extends no other."""
+        value = self._get("records", [key]).get(key)
+        return None if value is None else load_record(value, {})
 
     def records(self) -> list[Record]:
         found: dict[str, Record] = {}
         for row in sorted(scan(self.store, self._space("records")), key=lambda row: row.key):
-            value = value_of(row)
-            earlier, shared = value.pop("extends", ("", 0))
-            parts = found[earlier].parts[:shared] if earlier in found else [Sent("", "history", "missing", 0)] * shared
-            found[row.key] = Record(**{**value, "parts": [*parts, *(Sent(*part) for part in value["parts"])]})
+            found[row.key] = load_record(value_of(row), found)
         return sorted(found.values(), key=lambda record: (record.time, record.call))
+
+    def exists(self) -> bool:
+        return self.store.get(THREADS, label(self.thread), refresh_ttl=False) is not None
 
     def request(self, record: Record) -> Request:
         found = self.messages(part.key for part in record.parts)
@@ -140,6 +173,14 @@ def release_user(store: BaseStore, user: str) -> Iterator[str]:
     rows = list(scan(store, (*USERS, label(user))))
     yield from (value_of(row)["thread"] for row in rows)
     delete(store, [(row.namespace, row.key) for row in rows])
+
+
+@contextmanager
+def _preparing() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the app's `redact`, or a value that cannot be serialized
+        raise Unstorable(f"A message could not be redacted or serialized for the archive ({cause(error)}).") from error
 
 
 def _encode(message: BaseMessage, redact: Redact | None) -> dict[str, Any]:

@@ -1,120 +1,225 @@
-"""Every use of LangGraph's private API. tests/adapters/test_internals.py names each one."""
+"""Every use of LangGraph's and LangChain's private API. tests/test_private_api.py names each one.
+
+Each name is looked up where it is first needed, so that if one moves, only the feature that needs it fails.
+"""
 
 import copy
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+import importlib
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from langchain_core.messages import HumanMessage, RemoveMessage
-from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph._internal._constants import (
-    CONFIG_KEY_CHECKPOINTER,
-    CONFIG_KEY_READ,
-    CONFIG_KEY_RUNTIME,
-    CONFIG_KEY_SEND,
-    PUSH,
-)
-from langgraph._internal._runnable import RunnableCallable
-from langgraph._internal._typing import MISSING
-from langgraph.channels import BaseChannel
-from langgraph.graph import StateGraph
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from langgraph.prebuilt import ToolNode
-from langgraph.pregel._utils import find_subgraph_pregel
+from langgraph_ctx.errors import ContextError, cause
 
+if TYPE_CHECKING:
+    from langchain_core.runnables import Runnable, RunnableConfig
+    from langgraph.channels import BaseChannel
+    from langgraph.graph import StateGraph
+    from langgraph.prebuilt import ToolNode
 
-def _conf(config: RunnableConfig) -> dict[str, Any]:
-    return config.get("configurable", {})
+Builder = TypeVar("Builder", bound="StateGraph[Any, Any, Any, Any]")
+Writes = Sequence[tuple[str, Any]]
+
+_CONSTANTS = "langgraph._internal._constants"
 
 
-def checkpointer(config: RunnableConfig) -> Any:
-    return _conf(config).get(CONFIG_KEY_CHECKPOINTER)
+class MovedError(ContextError):
+    """The installed LangGraph or LangChain has changed something that a feature needs."""
 
 
-def runtime(config: RunnableConfig) -> Any:
-    return _conf(config).get(CONFIG_KEY_RUNTIME)
-
-
-def is_sent(config: RunnableConfig) -> bool:
-    """Whether the node was reached by `Send`, with a payload in place of the graph's state."""
-    return bool(tuple(config.get("metadata", {}).get("langgraph_path", ()))[:1] == (PUSH,))
-
-
-def channels(config: RunnableConfig) -> dict[str, BaseChannel[Any, Any, Any]]:
-    reader = _conf(config).get(CONFIG_KEY_READ)
-    return reader.args[1] if reader else {}
-
-
-def read(config: RunnableConfig, keys: Sequence[str]) -> dict[str, Any]:
-    """State keys, whether or not the node's input schema has them."""
-    present = [key for key in keys if key in channels(config)]
-    return dict(_conf(config)[CONFIG_KEY_READ](present, False)) if present else {}
-
-
-def write(config: RunnableConfig, key: str, value: Any) -> None:
-    """Adds to the running node's updates, from a tool whose own result must stay plain text."""
-    _conf(config)[CONFIG_KEY_SEND]([(key, value)])
-
-
-def join_writes(config: RunnableConfig, key: str, ours: list[Any]) -> None:
-    """Folds `ours` into the node's own write to `key`, ahead of it.
-
-    A node that writes a key twice shows in the `updates` stream as a list, which breaks the usual
-    `update["messages"][-1]`. The state comes out the same with or without this.
-    """
-    send = _conf(config)[CONFIG_KEY_SEND]
-
-    def joined(writes: Sequence[tuple[str, Any]]) -> None:
-        theirs = [value for name, value in writes if name == key and value is not ours]
-        if len(theirs) == 1 and isinstance(theirs[0], list) and any(value is ours for _, value in writes):
-            resets = any(isinstance(m, RemoveMessage) and m.id == REMOVE_ALL_MESSAGES for m in theirs[0])
-            if not resets:
-                writes = [(n, ours + v if n == key else v) for n, v in writes if v is not ours]
-        send(writes)
-
-    _conf(config)[CONFIG_KEY_SEND] = joined
-
-
-def edits_by_id(channel: BaseChannel[Any, Any, Any]) -> bool:
-    """Whether the channel's reducer replaces and removes messages by id, as `add_messages` does."""
+@contextmanager
+def _needed_for(feature: str) -> Iterator[None]:
     try:
-        probe = channel.from_checkpoint(MISSING)
-        probe.update([[HumanMessage("a", id="1"), HumanMessage("b", id="2"), HumanMessage("c", id="3")]])
-        probe.update([[HumanMessage("d", id="1"), HumanMessage("", id="2"), RemoveMessage(id="2")]])
-        return [(m.id, m.content) for m in probe.get()] == [("1", "d"), ("3", "c")]
-    except Exception:
-        return False
+        yield
+    except (ImportError, AttributeError, LookupError, TypeError) as error:
+        installed = " and ".join(f"{name} {version(name)}" for name in ("langgraph", "langchain-core"))
+        raise MovedError(
+            f"{feature} does not work with {installed}, where a private name has moved ({cause(error)}). "
+            "Upgrade langgraph-ctx, or go back to the versions in its constraints.txt."
+        ) from error
 
 
-def node(func: Callable[..., Any], afunc: Callable[..., Any], name: str) -> Runnable[Any, Any]:
-    """A node that adds no span of its own to traces."""
-    return RunnableCallable(func, afunc, name=name, trace=False, recurse=False)
+@functools.cache
+def _private(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def _configured(config: "RunnableConfig", constant: str) -> Any:
+    return config.get("configurable", {}).get(_private(_CONSTANTS, constant))
+
+
+# The running node
+
+
+def position(config: "RunnableConfig") -> tuple[list[str], str]:
+    """The runs of the subgraphs around the node, outermost first, each as NAME:ID; and the node's own name."""
+    *parents, here = str(config.get("configurable", {}).get("checkpoint_ns", "")).split("|")
+    return parents, here.partition(":")[0]
+
+
+def path_of(parents: Sequence[str]) -> str:
+    """The subgraphs' names. A bare number tells apart several runs that one node makes."""
+    return "".join(f"{part.partition(':')[0]}/" for part in parents if not part.isdigit())
+
+
+def checkpointer(config: "RunnableConfig") -> Any:
+    with _needed_for("Compacting the message channel"):
+        return _configured(config, "CONFIG_KEY_CHECKPOINTER")
+
+
+def is_sent(config: "RunnableConfig") -> bool:
+    """Whether the node was reached by `Send`, with a payload in place of the graph's state."""
+    with _needed_for("Telling a Send from an edge"):
+        push = _private(_CONSTANTS, "PUSH")
+    return bool(tuple(config.get("metadata", {}).get("langgraph_path", ()))[:1] == (push,))
+
+
+def channels(config: "RunnableConfig") -> "Mapping[str, BaseChannel[Any, Any, Any]]":
+    with _needed_for("Reading the graph's state"):
+        reader = _configured(config, "CONFIG_KEY_READ")
+        found = reader.args[1] if reader else {}
+        if not isinstance(found, Mapping):
+            raise TypeError("the state's reader no longer holds the channels as its second argument")
+        return found
+
+
+def state_keys(config: "RunnableConfig") -> list[str]:
+    """Without the channels that LangGraph adds for edges and tasks."""
+    return [key for key in channels(config) if ":" not in key and not key.startswith("__")]
+
+
+def read(config: "RunnableConfig", keys: Sequence[str]) -> dict[str, Any]:
+    """State keys, whether or not the node's input schema has them."""
+    known = channels(config)
+    present = [key for key in keys if key in known]
+    with _needed_for("Reading the graph's state"):
+        return dict(_configured(config, "CONFIG_KEY_READ")(present, False)) if present else {}
+
+
+def write(config: "RunnableConfig", key: str, value: Any) -> None:
+    """Adds to the running node's updates, from a tool whose own result must stay plain text."""
+    with _needed_for("ctx_note and ctx_compact"):
+        _configured(config, "CONFIG_KEY_SEND")([(key, value)])
+
+
+def on_writes(config: "RunnableConfig", change: Callable[[Writes], Writes]) -> None:
+    """Passes the running node's updates through `change`, once it has returned."""
+    with _needed_for("Following a node's updates"):
+        key = _private(_CONSTANTS, "CONFIG_KEY_SEND")
+        send = config["configurable"][key]
+    config["configurable"][key] = lambda writes: send(change(writes))
+
+
+def running_nodes(config: "RunnableConfig") -> "list[Runnable[Any, Any]]":
+    """The nodes of the graph that is running."""
+    with _needed_for("Checking that a hand-wired graph enforces its rules"):
+        loop = _configured(config, "CONFIG_KEY_CALL").keywords["schedule_task"].__self__
+        return [node.bound for node in loop.nodes.values()]
+
+
+# Channels
+
+
+def reducer_of(channel: "BaseChannel[Any, Any, Any]") -> Any:
+    return getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+
+
+def empty_copy(channel: "BaseChannel[Any, Any, Any]") -> "BaseChannel[Any, Any, Any]":
+    with _needed_for("Compacting the message channel"):
+        return channel.from_checkpoint(_private("langgraph._internal._typing", "MISSING"))
+
+
+# Building graphs
+
+
+def node(func: Callable[..., Any], afunc: Callable[..., Any], name: str, drawn: Any = None) -> "Runnable[Any, Any]":
+    """A node that adds no span of its own to traces. It is drawn as the subgraph `drawn`, and shows its state."""
+
+    def run(state: Any, config: "RunnableConfig") -> Any:
+        _ = drawn  # LangGraph looks for a node's subgraph in its closure
+        return func(state, config)
+
+    with _needed_for("attach, engineer.node and the coordinator graph"):
+        made: Runnable[Any, Any] = _private("langgraph._internal._runnable", "RunnableCallable")(
+            func if drawn is None else run, afunc, name=name, trace=False, recurse=False
+        )
+    return made
 
 
 def subgraph_of(runnable: Any) -> Any:
-    return find_subgraph_pregel(runnable)
+    with _needed_for("attach"):
+        return _private("langgraph.pregel._utils", "find_subgraph_pregel")(runnable)
 
 
-def add_channels(builder: StateGraph[Any, Any, Any, Any], schema: type) -> None:
-    builder._add_schema(schema)
+def widened(builder: Builder, schema: type) -> Builder:
+    """A copy of the builder whose state also has the channels of `schema`."""
+    with _needed_for("attach"):
+        wider = copy.copy(builder)
+        for name, value in vars(builder).items():
+            if isinstance(value, dict | set):
+                setattr(wider, name, copy.copy(value))
+        wider.branches.update({start: dict(branches) for start, branches in builder.branches.items()})
+        wider.compiled = False
+        wider._add_schema(schema)
+        return wider
 
 
-def with_tools(tool_node: ToolNode, tools: Sequence[Any]) -> ToolNode:
+# Tool nodes
+
+
+def with_tools(tool_node: "ToolNode", tools: Sequence[Any]) -> "ToolNode":
     """A copy with more tools, and with the same error handling, wrappers and subclass."""
+    from langgraph.prebuilt import ToolNode
+
     extra = ToolNode(tools)
-    wider = copy.copy(tool_node)
-    wider._tools_by_name = {**tool_node._tools_by_name, **extra._tools_by_name}
-    wider._injected_args = {**tool_node._injected_args, **extra._injected_args}
-    wider.func, wider.afunc = wider._func, wider._afunc
-    return wider
+    with _needed_for("Adding our tools to a ToolNode"):
+        wider = copy.copy(tool_node)
+        wider._tools_by_name = {**tool_node._tools_by_name, **extra._tools_by_name}
+        wider._injected_args = {**tool_node._injected_args, **extra._injected_args}
+        wider.func, wider.afunc = wider._func, wider._afunc
+        return wider
 
 
-def wrap_tools(tool_node: ToolNode, wrap: Callable[..., Any], awrap: Callable[..., Any]) -> None:
+def wrap_tools(tool_node: "ToolNode", wrap: Callable[..., Any], awrap: Callable[..., Any]) -> None:
     """Adds a wrapper inside the node's own, so that it sees each call as it is finally made."""
 
     def inside(outer: Any, inner: Callable[..., Any]) -> Any:
         return inner if outer is None else lambda request, run: outer(request, lambda final: inner(final, run))
 
-    own, aown = tool_node._wrap_tool_call, tool_node._awrap_tool_call
+    with _needed_for("Withholding tools in a ToolNode"):
+        own, aown = tool_node._wrap_tool_call, tool_node._awrap_tool_call
     tool_node._wrap_tool_call = inside(own, wrap)
     if aown or not own:  # with only a sync wrapper, the node uses that in async runs too
         tool_node._awrap_tool_call = inside(aown, awrap)
+
+
+# Models and stores
+
+
+def model_kind(model: Any) -> str | None:
+    """Such as "anthropic-chat". None for a model that does not say."""
+    return getattr(model, "_llm_type", None)
+
+
+def recast(model: Any, subclass: type, **attributes: Any) -> Any:
+    """A copy of a chat model as an instance of `subclass`, with its clients, and with no validation run again."""
+    with _needed_for("Adding cache markers"):
+        recasted = model.model_copy()
+        for name, value in {"__class__": subclass, **attributes}.items():
+            object.__setattr__(recasted, name, value)
+        return recasted
+
+
+def sqlite_store_without_setup(connection: sqlite3.Connection) -> Any:
+    """For reading alone: the store's set-up writes."""
+    from langgraph.store.sqlite import SqliteStore
+
+    store = SqliteStore(connection)
+    with _needed_for("Reading a storage folder"):
+        if not isinstance(store.is_setup, bool):
+            raise TypeError("SqliteStore.is_setup is no longer a flag")
+    store.is_setup = True
+    return store

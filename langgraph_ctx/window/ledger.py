@@ -1,12 +1,10 @@
-"""What a branch of a thread remembers about its messages, as the JSON kept in graph state."""
+"""What a branch of a thread remembers about its messages. `formats.py` says how it is kept in graph state."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
-
-STATE_FORMAT = 1
 
 
 class Entry(NamedTuple):
@@ -29,8 +27,7 @@ class Entry(NamedTuple):
 Handle = Callable[[Entry], str]  # what the model is told to call a message
 
 
-@dataclass
-class Item:
+class Item(NamedTuple):
     """A message that is in the channel now."""
 
     entry: Entry
@@ -38,8 +35,22 @@ class Item:
     wire: str
     shrunk: bool = False  # the channel has our shrunk copy, and only the archive has the original
 
+    def evicted(self) -> "Item":
+        return self._replace(entry=self.entry._replace(out=True))
 
-@dataclass
+
+@dataclass(frozen=True)
+class View:
+    """What the model sees in place of an oversized message."""
+
+    content: str | list[Any]
+    calls: list[Any] | None = None
+
+
+Views = Mapping[str, View]  # by the key of the message
+
+
+@dataclass(frozen=True)
 class Ledger:
     """Shared by the LLM nodes on one message channel."""
 
@@ -47,23 +58,66 @@ class Ledger:
     base: int = 0  # for a copy of the channel's ledger: the revision after the one copied
     boundaries: int = 0
     next_seq: int = 1
-    live: list[str] = field(default_factory=list)  # entries of the messages in the channel
+    live: tuple[Entry, ...] = ()  # the messages in the channel
     head: str = ""  # the newest archive segment; the chain of them lists what has left the channel
     sealed: int = 0  # how many entries that chain holds
-    ours: list[str] = field(default_factory=list)  # keys of what we wrote into the channel
-    views: dict[str, Any] = field(default_factory=dict)  # shrunk forms, by key, that are not in the channel
+    ours: tuple[str, ...] = ()  # keys of what we wrote into the channel
+    views: Views = field(default_factory=dict)  # those that are not in the channel
     digest: str = ""  # the digest, while it is not in the channel
     digest_ident: str = ""  # the message that the digest was written over
     digest_key: str = ""
-    digest_notes: dict[str, str] = field(default_factory=dict)  # hashes of the notes that the digest shows
+    digest_notes: Mapping[str, str] = field(default_factory=dict)  # hashes of the notes that the digest shows
     summarized: bool = False  # the digest has a strategy's text, which the next one builds on
     task: str = ""  # the ident of the first request, once a boundary has pinned it
-    request: str = ""  # the entry of the latest substantive request
+    request: Entry | None = None  # the latest substantive request
     unsaved: bool = False  # the archive missed a write, so the next call writes the whole window
     answered: str = ""  # the last request for a boundary that was met
 
 
-@dataclass
+@dataclass(frozen=True)
+class Block:
+    """Text of ours that was added to a window: rules, notes or a recall."""
+
+    section: str
+    text: str
+    step: str  # the ident of the step that it stands beside; empty for either end of the window
+    before: bool
+    sources: tuple[str, ...] = ()  # the keys or ids of what it recalls
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """What a server really takes, once an overflow has shown it to be less than `max_tokens`."""
+
+    model: str | None
+    tokens: int
+
+
+class RecordLink(NamedTuple):
+    """A record, and how many of its parts the next one can share."""
+
+    key: str
+    settled: int
+
+
+@dataclass(frozen=True)
+class LastRequest:
+    """Enough of a node's last request to tell whether the next one extends it."""
+
+    tools: str  # these three are hashes
+    system: str
+    prefix: str
+    record: RecordLink | None
+    length: int  # in messages
+    tokens: int
+    boundaries: int
+    reply: str | None  # its ident
+    model: str | None = None
+    ceiling: Ceiling | None = None
+    upgraded_for: str = ""  # a hash of the user's message that the fallback model was called for
+
+
+@dataclass(frozen=True)
 class Window:
     """One LLM node's view of the channel."""
 
@@ -72,31 +126,31 @@ class Window:
     seen: int = 0  # the newest message that a call has included
     room: int = 0
     scale: float = 1.0  # the provider's count over ours
-    overhead: int = -1  # tokens that an attached node adds by itself; negative until seen
+    overhead: int | None = None  # tokens that an attached node was seen to add by itself
     can_recall: bool = False
-    blocks: list[dict[str, Any]] = field(default_factory=list)  # injected text: kind, text, step, before, sources
-    notes: dict[str, str] = field(default_factory=dict)  # hashes of the notes shown so far
-    rules: dict[str, str] = field(default_factory=dict)  # hashes of the rules in force
-    tools: dict[str, bool] | None = None  # when not all fit: name, and whether it is shortened
+    blocks: tuple[Block, ...] = ()
+    notes: Mapping[str, str] = field(default_factory=dict)  # hashes of the notes shown so far
+    rules: Mapping[str, str] = field(default_factory=dict)  # hashes of the rules in force
+    tools: Mapping[str, bool] | None = None  # when not all fit: name, and whether it is shortened
     catalogue: str = ""  # a hash of the tools that those were chosen from
-    thinking: dict[str, str] = field(default_factory=dict)  # for each thinking message, the prefix it was made with
-    sent: dict[str, Any] = field(default_factory=dict)  # the last request: hashes, length, tokens, reply
+    thinking: Mapping[str, str] = field(default_factory=dict)  # for each thinking message, the prefix it was made with
+    last: LastRequest | None = None
 
 
-def dump(value: Ledger | Window) -> dict[str, Any]:
-    """Defaults are left out: this is written into every checkpoint."""
-    blank = type(value)()
-    return {f.name: v for f in fields(value) if (v := getattr(value, f.name)) != getattr(blank, f.name)}
+@dataclass(frozen=True)
+class BoundaryRequest:
+    id: str
+    focus: str
+    by: str  # "app" or "model"
 
 
-def copied(saved: dict[str, Any]) -> dict[str, Any]:
-    """Saved fields that can be changed without touching the checkpoint's own objects."""
-    return {k: v.copy() if isinstance(v, list | dict) else v for k, v in saved.items()}
+@dataclass(frozen=True)
+class Saved:
+    """The `ctx` key of a graph's state."""
 
-
-def merge_ledgers(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
-    """The later revision. Of two parallel nodes' ledgers, the one that evicted more, knowing both nodes' writes."""
-    if left.get("revision", 0) != right.get("revision", 0):
-        return max(left, right, key=lambda ledger: ledger.get("revision", 0))
-    winner = max(right, left, key=lambda ledger: (ledger.get("sealed", 0), ledger.get("boundaries", 0)))
-    return {**winner, "ours": sorted({*left.get("ours", ()), *right.get("ours", ())})}
+    ledgers: Mapping[str, Ledger]  # by message channel
+    windows: Mapping[str, Window]  # by LLM node
+    last_node: str
+    boundary: BoundaryRequest | None
+    removed: tuple[str, ...]  # idents of the messages that the app asked to remove
+    pending: Mapping[str, str]  # by context name: a token for the call that is between two of its five nodes

@@ -96,6 +96,12 @@ def wire_hash(message: BaseMessage) -> str:
     return checksum(f"{role(message)}\0{message.name}\0{extra}\0{content}")
 
 
+def reasoning_of(message: BaseMessage) -> str:
+    """The reasoning that some clients keep beside the content, and send back."""
+    reasoning = message.additional_kwargs.get("reasoning_content")
+    return reasoning if isinstance(reasoning, str) else ""
+
+
 def has_thinking(message: BaseMessage) -> bool:
     return role(message) == "assistant" and (
         not THINKING.isdisjoint(message.additional_kwargs)

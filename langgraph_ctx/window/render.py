@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from langgraph_ctx.support.text import checksum
-from langgraph_ctx.window.ledger import Item
+from langgraph_ctx.window.ledger import Block, Item, Views
 from langgraph_ctx.window.messages import THINKING, blocks, has_thinking, role, wire_hash, with_calls, without_thinking
 from langgraph_ctx.window.steps import Step, paired
 from langgraph_ctx.window.tags import defuse
 from langgraph_ctx.window.tokens import TokenCounter
 
 OPENING = "(The conversation begins.)"
+MAX_DEPTH = 20  # of a content block that is searched for our delimiters
 
 
-@dataclass
-class Part:
+class Part(NamedTuple):
     """One message of a request."""
 
     message: BaseMessage
@@ -31,7 +31,7 @@ class Part:
     step: str = ""  # the ident of the step that it belongs to
 
 
-@dataclass
+@dataclass(frozen=True)
 class Layout:
     """All that a request is rendered from, in the order that it is sent: stable before changing."""
 
@@ -40,8 +40,8 @@ class Layout:
     task: Step | None
     digest: BaseMessage | None
     steps: Sequence[Step]
-    views: Mapping[str, Any]
-    blocks: Sequence[Mapping[str, Any]]
+    views: Views
+    blocks: Sequence[Block]
     thinking: Mapping[str, str]
 
 
@@ -50,13 +50,13 @@ def injected(text: str) -> HumanMessage:
     return HumanMessage(text, id=f"ctx-{checksum(text)}")
 
 
-def viewed(item: Item, views: Mapping[str, Any]) -> BaseMessage:
+def viewed(item: Item, views: Views) -> BaseMessage:
     """The message as the model sees it: shrunk if it was, and unable to imitate our delimiters."""
     message = item.message
     if view := views.get(item.entry.key):
-        message = message.model_copy(update={"content": view["content"]})
-        if "calls" in view:
-            message = with_calls(message, view["calls"])
+        message = message.model_copy(update={"content": view.content})
+        if view.calls is not None:
+            message = with_calls(message, view.calls)
     content: Any = message.content
     if isinstance(content, str):
         safe: Any = defuse(content)
@@ -67,9 +67,9 @@ def viewed(item: Item, views: Mapping[str, Any]) -> BaseMessage:
 
 
 def _defused(value: Any, depth: int = 0) -> Any:
-    if isinstance(value, dict) and depth < 20:
+    if isinstance(value, dict) and depth < MAX_DEPTH:
         return {key: _defused(inner, depth + 1) for key, inner in value.items()}
-    if isinstance(value, list) and depth < 20:
+    if isinstance(value, list) and depth < MAX_DEPTH:
         return [_defused(inner, depth + 1) for inner in value]
     return defuse(value) if isinstance(value, str) else value
 
@@ -77,11 +77,18 @@ def _defused(value: Any, depth: int = 0) -> Any:
 def render(layout: Layout, counter: TokenCounter) -> list[Part]:
     parts: list[Part] = []
     used: set[str] = set()
-    anchored: dict[tuple[str, bool], list[Mapping[str, Any]]] = {}
+    anchored: dict[tuple[str, bool], list[Block]] = {}
     for block in layout.blocks:
-        anchored.setdefault((block["step"], block["before"]), []).append(block)
+        anchored.setdefault((block.step, block.before), []).append(block)
 
-    def add(message: BaseMessage, section: str, kind: str, item: Item | None = None, repair: str | None = None) -> None:
+    def add(
+        message: BaseMessage,
+        section: str,
+        kind: str,
+        item: Item | None = None,
+        repair: str | None = None,
+        step: str = "",
+    ) -> None:
         if (not parts or parts[-1].section == "system") and role(message) == "assistant":
             add(injected(OPENING), "history", "opening")
         before = parts[-1].prefix if parts else layout.tools_hash
@@ -91,19 +98,18 @@ def render(layout: Layout, counter: TokenCounter) -> list[Part]:
                 message = without_thinking(message)
         wire = item.wire if item and message is item.message else wire_hash(message)
         tokens = counter.message(message, wire)
-        parts.append(Part(message, section, kind, wire, tokens, checksum(before + wire), item, repair))
+        parts.append(Part(message, section, kind, wire, tokens, checksum(before + wire), item, repair, step))
 
     def add_blocks(ident: str, before: bool) -> None:
         for block in anchored.get((ident, before), ()):
-            add(injected(block["text"]), block["kind"], block["kind"])
+            add(injected(block.text), block.section, block.section)
 
     def add_step(step: Step, section: str, kind: str) -> None:
-        add_blocks(step.lead.entry.ident, True)
+        add_blocks(step.ident, True)
         shown = {item.entry.ident: viewed(item, layout.views) for item in step.items}
         for item, message, repair in paired(step, shown, used):
-            add(message, section, kind, item, repair)
-            parts[-1].step = step.lead.entry.ident
-        add_blocks(step.lead.entry.ident, False)
+            add(message, section, kind, item, repair, step.ident)
+        add_blocks(step.ident, False)
 
     for message in layout.system:
         add(message, "system", "system")

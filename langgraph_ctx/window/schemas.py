@@ -2,18 +2,22 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from langgraph_ctx.errors import ContextError
 from langgraph_ctx.support.cache import Recent
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.window.tokens import TokenCounter
 
-OUR_PREFIX = "ctx_"
+RECALL_TOOL, NOTE_TOOL, REMEMBER_TOOL = "ctx_recall", "ctx_note", "ctx_remember"
+COMPACT_TOOL, FIND_TOOL = "ctx_compact", "ctx_find_tools"
+OUR_TOOLS = (RECALL_TOOL, NOTE_TOOL, REMEMBER_TOOL, COMPACT_TOOL, FIND_TOOL)
+MAX_TOOLS = 5_000  # whose schemas are cached
 _SENTENCE_END = re.compile(r"(?<=[.。])\s|\n")
 
 
@@ -67,7 +71,7 @@ class Schemas:
 
     def __init__(self, counter: TokenCounter) -> None:
         self._counter = counter
-        self._known: Recent[Any, Tool] = Recent(5_000)
+        self._known: Recent[Any, Tool] = Recent(MAX_TOOLS)
 
     def of(self, tools: Sequence[Any]) -> list[Tool]:
         return [self._one(tool) for tool in tools]
@@ -83,6 +87,18 @@ class Schemas:
 
         # A cached Tool holds its source, so the id cannot be reused while it is a key.
         return self._known.get(repr(tool) if isinstance(tool, dict) else id(tool), convert)
+
+
+def check_names(theirs: Iterable[str], ours: Collection[str]) -> None:
+    if clash := sorted(name for name in theirs if name in ours):
+        raise ContextError(
+            f"The app has its own tool named {', '.join(clash)}, and so has langgraph-ctx. "
+            "Rename the app's tool, or switch ours off with ContextEngineer(tools=False)."
+        )
+
+
+def tools_size(tools: Iterable[Tool]) -> int:
+    return sum(tool.tokens for tool in tools)
 
 
 def tools_hash(tools: Sequence[Tool]) -> str:

@@ -21,6 +21,10 @@ class Step:
     results: dict[int, Item] = field(default_factory=dict)  # by the position of the call that each answers
 
     @property
+    def ident(self) -> str:
+        return self.lead.entry.ident
+
+    @property
     def role(self) -> str:
         return role(self.lead.message)
 

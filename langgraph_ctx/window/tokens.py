@@ -14,6 +14,7 @@ from langgraph_ctx.window.messages import (
     calls,
     is_data,
     malformed_calls,
+    reasoning_of,
     role,
     text_of,
     to_json,
@@ -34,7 +35,7 @@ class TokenCounter:
     def __init__(self, ceiling: int = 10**9, tokenizer: Count | None = None) -> None:
         self._ceiling = ceiling
         self._tokenizer = tokenizer
-        self._sizes: Recent[str, int] = Recent(20_000)
+        self._sizes: Recent[tuple[str, int], int] = Recent(20_000)
 
     def text(self, text: str) -> int:
         if self._tokenizer is None:
@@ -50,7 +51,9 @@ class TokenCounter:
 
     def message(self, message: BaseMessage, wire: str | None = None) -> int:
         """`wire` is the message's `wire_hash`, for callers that have it."""
-        return self._sizes.get(wire or wire_hash(message), lambda: self._measure(message))
+        # Reasoning beside the content is counted, but is no part of the hash.
+        key = (wire or wire_hash(message), hash(reasoning_of(message)))
+        return self._sizes.get(key, lambda: self._measure(message))
 
     def _measure(self, message: BaseMessage) -> int:
         made = [*calls(message), *malformed_calls(message)]
@@ -58,7 +61,7 @@ class TokenCounter:
         total += self.text(text_of(message) + "".join(f"{c['name']}{to_json(c['args'])}" for c in made))
         if message.name and role(message) != "tool":
             total += self.text(message.name)
-        if isinstance(reasoning := message.additional_kwargs.get("reasoning_content"), str):
+        if reasoning := reasoning_of(message):
             total += self.text(reasoning)
         for block in blocks(message):
             if block.get("type") in MEDIA:

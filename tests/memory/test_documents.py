@@ -65,16 +65,16 @@ def test_only_what_changed_is_embedded_again(tmp_path):
     (folder / "pay.md").write_text(RUNBOOK)
     (folder / "fleet.txt").write_text("Wash the car.")
     embeddings = Hashed()
-    search = engineer_on(tmp_path / "app", embeddings, documents=folder)._services.knowledge.documents
-    assert [hit.source for hit in search("automobile")] == ["document fleet.txt"]
+    search = engineer_on(tmp_path / "app", embeddings, documents=folder).documents
+    assert [passage.metadata["source"] for passage in search("automobile")] == ["fleet.txt"]
     assert search("weather tomorrow") == []
 
     (folder / "pay.md").write_text(RUNBOOK.replace("previous tag", "golden image"))
     (folder / "fleet.txt").unlink()
-    assert search("rollback")[0].text == "Use the golden image." and search("automobile") == []
+    assert search("rollback")[0].page_content == "Use the golden image." and search("automobile") == []
     assert embeddings.saw("Drain first") == 1 and vector_counts(tmp_path / "app") == [4]
     later = Hashed()
-    assert engineer_on(tmp_path / "app", later, documents=folder)._services.knowledge.documents("rollback")
+    assert engineer_on(tmp_path / "app", later, documents=folder).documents("rollback")
     assert not later.saw("pay.md")
 
 

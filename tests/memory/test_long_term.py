@@ -133,7 +133,7 @@ def test_the_time_to_live_runs_from_when_a_fact_was_last_stated(tmp_path, clock)
     engineer.memory.add("Fact bravo", user="ann")
     clock[0] = 40 * DAY
     assert texts(engineer.memory.search("fact", user="ann")) == ["Fact bravo"]
-    engineer._services.knowledge.expire()
+    engineer._services.knowledge.expire(engineer._store())
     assert b"alpha" not in stored_bytes(tmp_path) and vector_counts(tmp_path) == [1]
 
 

@@ -12,6 +12,7 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 
 from langgraph_ctx import ContextError, ContextWarning, Retrieval
+from langgraph_ctx.engine.branch import Site
 from langgraph_ctx.search import chroma as chroma_module
 from langgraph_ctx.search import embeddings as embeddings_module
 from langgraph_ctx.search import vectors
@@ -171,9 +172,13 @@ def test_a_forked_worker_leaves_the_folder_to_its_parent(tmp_path):
     assert texts(memory.search("physician", user="ann")) == ["Sees a doctor"]
 
 
+def thread_similarity(engineer, thread):
+    return engineer._services.knowledge.thread_similarity(Site("", "", thread, store=engineer._store()))
+
+
 def test_a_search_embeds_a_bounded_amount_newest_first_and_each_text_once():
     embeddings = Hashed()
-    similarity = engineer_on(InMemoryStore(), embeddings)._services.knowledge.similarity("t")
+    similarity = thread_similarity(engineer_on(InMemoryStore(), embeddings), "t")
     turns = [f"turn{n} about a car".ljust(vectors.WORK // 100) for n in range(150)]
     assert [cosine > 0 for cosine in similarity("automobile", turns)] == [False] * 50 + [True] * 100
     assert all(similarity("automobile", turns)) and all(similarity("car", turns))
@@ -183,10 +188,10 @@ def test_a_search_embeds_a_bounded_amount_newest_first_and_each_text_once():
 def test_a_long_threads_vectors_are_saved_and_forgotten_with_it(tmp_path):
     turns = [f"turn{n} about a car" for n in range(200)]
     engineer, later = engineer_on(tmp_path, Hashed()), Hashed()
-    engineer._services.knowledge.similarity("short")("automobile", turns[:20])
+    thread_similarity(engineer, "short")("automobile", turns[:20])
     assert not (tmp_path / "chroma").exists()
-    engineer._services.knowledge.similarity("long")("automobile", turns)
-    engineer_on(tmp_path, later)._services.knowledge.similarity("long")("automobile", turns)
+    thread_similarity(engineer, "long")("automobile", turns)
+    thread_similarity(engineer_on(tmp_path, later), "long")("automobile", turns)
     assert vector_counts(tmp_path) == [200] and not later.saw("about a car")
     engineer.forget(thread="long")
     assert vector_counts(tmp_path) == [0]
@@ -194,10 +199,10 @@ def test_a_long_threads_vectors_are_saved_and_forgotten_with_it(tmp_path):
 
 def test_the_cache_stays_level_over_many_threads(monkeypatch):
     monkeypatch.setattr(vectors, "MAX_CACHED", 100)
-    knowledge = engineer_on(InMemoryStore(), Hashed())._services.knowledge
+    engineer = engineer_on(InMemoryStore(), Hashed())
     for thread in range(100):
-        knowledge.similarity(str(thread))("car", [f"turn {n}" for n in range(10)])
-    held = knowledge.vectors._held
+        thread_similarity(engineer, str(thread))("car", [f"turn {n}" for n in range(10)])
+    held = engineer._services.knowledge.vectors._held
     assert 0 < sum(len(held.peek(scope).vectors) for scope in held.keys()) <= 110  # noqa: SIM118
 
 
@@ -217,3 +222,10 @@ def test_the_cache_stays_level_over_many_threads(monkeypatch):
 def test_bad_settings_name_the_fix(settings, message):
     with pytest.raises(ContextError, match=message):
         Retrieval(**settings)
+
+
+def test_forgetting_a_thread_named_tools_leaves_the_vectors_of_the_tools(tmp_path):
+    engineer = engineer_on(tmp_path, Hashed())
+    engineer._services.knowledge.tool_similarity(engineer._store())("car", [f"tool{n}: a car" for n in range(200)])
+    engineer.forget(thread="tools")
+    assert vector_counts(tmp_path) == [200]

@@ -1,0 +1,49 @@
+"""`engineer.thread`: what a node or a tool of the app may do with the thread that it runs in."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.store.base import BaseStore
+
+from langgraph_ctx.adapters.guard import rule_against
+from langgraph_ctx.adapters.site import as_messages, graphs_thread
+from langgraph_ctx.engine.branch import Site
+from langgraph_ctx.engine.services import Services
+from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.window.formats import load_state
+from langgraph_ctx.window.reconcile import identify
+
+
+class RunningThread:
+    def __init__(self, services: Services, config: RunnableConfig) -> None:
+        self._thread, self._config = graphs_thread(services, config), config
+
+    @property
+    def store(self) -> BaseStore | None:
+        """Where this run's archive and memories are, if it has a store."""
+        return self._thread.site.store
+
+    def withholds(self, tool_name: str) -> bool:
+        """Whether a rule withholds this tool now."""
+        return rule_against(self._thread.settings, self._config, {}, tool_name) is not None
+
+    def keep(self, messages: Sequence[BaseMessage]) -> list[str] | None:
+        """Archives messages that are not in the channel, and gives a handle for each, which `ctx_recall` opens.
+
+        None if there is no archive, or it cannot be reached.
+        """
+        thread, keys = self._thread, [identify(message).key for message in messages]
+        if thread.archive is None:
+            return None
+        with thread.guard():
+            thread.save([thread.archive.message_op(key, message) for key, message in zip(keys, messages, strict=True)])
+        return None if thread.unreachable else keys
+
+
+def transcript(services: Services, graph: Any, config: RunnableConfig, values: Mapping[str, Any]) -> list[BaseMessage]:
+    """`values` is the thread's state."""
+    key, thread_id = services.settings.messages_key, str(config["configurable"]["thread_id"])
+    site = Site("", key, thread_id, store=services.settings.store or graph.store)
+    return Thread(services, site, as_messages(values.get(key, [])), load_state(values.get("ctx")), {}).transcript()

@@ -1,0 +1,113 @@
+"""`engineer.request`: gives a hand-wired LLM node its request, and records what the node then really sends."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_config
+
+from langgraph_ctx.adapters.site import field_of, locate, messages_of
+from langgraph_ctx.adapters.watcher import ModelWatcher
+from langgraph_ctx.engine.branch import Branch, Site
+from langgraph_ctx.engine.draft import Draft
+from langgraph_ctx.engine.exchange import Exchange
+from langgraph_ctx.engine.instructions import instructions
+from langgraph_ctx.engine.outgoing import Outgoing, Result
+from langgraph_ctx.engine.records import complete_record
+from langgraph_ctx.engine.results import Inputs, Plan, Prepared
+from langgraph_ctx.engine.services import Services
+from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.engine.toolset import catalogue
+from langgraph_ctx.nodes import pipeline
+from langgraph_ctx.providers.markers import mark
+from langgraph_ctx.support import private_api
+from langgraph_ctx.window.ledger import Ledger, Saved
+from langgraph_ctx.window.messages import wire_hash
+from langgraph_ctx.window.reconcile import reconcile
+from langgraph_ctx.window.record import Request
+
+
+def prepared_request(services: Services, node: str, saved: Saved, inputs: Inputs, model: Any) -> Request:
+    """`node` is the context node that has run."""
+    config, key = _config(), services.settings.messages_key
+    site = Site(node, channel=node[: node.rfind("/") + 1] + key)
+    if config:
+        here = locate(services, config, may_rewrite=False, follows_send=False)
+        site = replace(here, node=site.node, channel=site.channel)
+    thread = Thread(services, site, messages_of(inputs.state, key), saved, field_of(inputs.state, "ctx_notes") or {})
+    exchange = Exchange(thread, inputs, functools.partial(_prepare_again, config or {}), own_model=True)
+    request = exchange.draft.request
+    if model is not None:
+        request = request._replace(messages=mark(model, exchange.draft.parts))
+    if config:
+        _Recorder(exchange, request).watch(config)
+    return request
+
+
+def _config() -> RunnableConfig | None:
+    """None outside a node."""
+    try:
+        config = get_config()
+    except RuntimeError:
+        return None
+    return config if private_api.channels(config) else None
+
+
+def _prepare_again(config: RunnableConfig, thread: Thread, inputs: Inputs) -> Prepared:
+    """The request that the context node prepared, from the state alone, with any messages that came after it.
+
+    If those no longer fit, as after a human review, it is fitted for this request alone. The next run of the context
+    node commits a boundary.
+    """
+    window, committed = thread.window, thread.saved.ledgers.get(thread.site.channel, Ledger())
+    ledger, items, digest, changes = reconcile(thread.messages, committed, {}, thread.saved.removed)
+    head, _ = instructions(thread, inputs, items, step=window.calls)
+    tools = catalogue(thread, inputs, head).bound(window.tools)
+    head = replace(head, limit=int(head.max_tokens / window.scale), tools=tools)
+    draft = Draft(head, Branch(ledger, items, digest, changes=changes), window, thread.services.counter)
+    if draft.free < 0:
+        return pipeline.prepare(config, thread, inputs)
+    return Prepared(draft, Plan())
+
+
+class _Recorder(ModelWatcher):
+    """Completes the record when the node's model has answered or failed, or else when the node returns."""
+
+    def __init__(self, exchange: Exchange, request: Request) -> None:
+        super().__init__(request.messages)
+        self._exchange, self._done = exchange, False
+
+    def watch(self, config: RunnableConfig) -> None:
+        """The callbacks in a node's config are its own, and reach every model that it calls."""
+        callbacks, thread = config.get("callbacks"), self._exchange.thread
+        if isinstance(callbacks, BaseCallbackManager):
+            for earlier in list(callbacks.handlers):  # the node has asked for this request before
+                if isinstance(earlier, _Recorder) and earlier._exchange.thread.site.node == thread.site.node:
+                    earlier._done = True
+                    callbacks.remove_handler(earlier)
+            callbacks.add_handler(self, inherit=True)
+        with thread.services.warnings.surviving("A node's end cannot be seen", "Only LangChain's models are recorded."):
+            private_api.on_writes(config, self._returned)
+
+    def _returned(self, writes: private_api.Writes) -> private_api.Writes:
+        if not self._done:
+            self.ended(Result())
+        return writes
+
+    def ended(self, result: Result) -> None:
+        self._done = True
+        complete_record(self._exchange.thread, self._exchange.prepared, self._outgoing(), result)
+
+    def _outgoing(self) -> Outgoing:
+        """Without cache markers, and with the tools in our form unless the node bound others."""
+        draft, seen = self._exchange.draft, self.seen
+        if seen is None:
+            return Outgoing.as_drafted(draft, None)
+        unmarked = {wire_hash(given): part.message for given, part in zip(self.given, draft.parts, strict=True)}
+        messages = [unmarked.get(wire_hash(message), message) for message in seen.messages]
+        tools = self._exchange.thread.services.schemas.of(seen.tools)
+        if [tool.name for tool in tools] == [tool.name for tool in draft.head.tools]:
+            tools = list(draft.head.tools)
+        return Outgoing.as_seen(draft, messages, tools, seen.model)

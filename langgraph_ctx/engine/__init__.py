@@ -1,0 +1,1 @@
+"""What the five stages work with: the thread, their results, the limits, and the exchange with a model."""

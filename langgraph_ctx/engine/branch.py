@@ -1,0 +1,57 @@
+"""Where a call is made, and the branch of its thread as the call finds it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from langgraph.store.base import BaseStore
+
+from langgraph_ctx.storage.history import Chain
+from langgraph_ctx.window.ledger import Entry, Item, Ledger, Views
+from langgraph_ctx.window.reconcile import Changes
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where in a graph a call is made, and what may be done from there."""
+
+    node: str
+    channel: str  # names the message channel: the path of its graph, and its key
+    thread: str | None = None
+    user: str | None = None
+    store: BaseStore | None = None
+    rewrite: bool = False  # whether the channel may be reinitialized
+    detached: bool = False  # a `Send` branch: its messages are its own, and it writes no state of ours
+    nested: bool = False
+    altered: bool = False  # other middleware changed the messages, so they say nothing about the channel
+    instance: str = ""  # tells parallel runs of one subgraph apart
+
+    @property
+    def scope(self) -> str:
+        """Names the ledger. Altered messages have one of their own."""
+        return f"{self.channel}~" if self.altered else self.channel
+
+    def handle(self, entry: Entry) -> str:
+        """Short where the state can resolve it. Otherwise, as in a `Send` branch, the archive's address."""
+        return entry.key if self.detached or self.altered else f"m{entry.seq}"
+
+
+@dataclass(frozen=True)
+class Branch:
+    ledger: Ledger
+    items: Sequence[Item]  # the channel's messages, without our digest
+    digest: Item | None  # the digest in the channel
+    chain: Chain = field(default_factory=Chain)  # what has left the channel
+    changes: Changes = field(default_factory=Changes)
+    past_edited: bool = False  # the app changed something that the digest, a summary or a recall may quote
+    archive_deleted: bool = False
+
+    @property
+    def shown(self) -> list[Item]:
+        return [item for item in self.items if not item.entry.out]
+
+    @property
+    def has_outside(self) -> bool:
+        return bool(self.ledger.sealed) or any(item.entry.out for item in self.items)
+
+    def with_views(self, views: Views) -> "Branch":
+        return replace(self, ledger=replace(self.ledger, views=views))

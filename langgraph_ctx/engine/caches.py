@@ -1,0 +1,47 @@
+"""What this process has worked out about each thread. Losing it costs only time."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+from langgraph_ctx.compress.outline import Outline
+from langgraph_ctx.search.passages import Passages
+from langgraph_ctx.storage.history import Chain
+from langgraph_ctx.support.cache import Recent
+
+MAX_THREADS = 256
+MAX_INDEXED = 12_000_000  # characters, over all cached threads
+
+CacheKey = tuple[str, str]  # a thread's id, and which of its message channels
+
+
+@dataclass
+class ThreadCache:
+    lock: threading.RLock = field(default_factory=threading.RLock)  # for the outline
+    chain: Chain = field(default_factory=Chain)
+    checked: float = 0.0  # when the store last confirmed that it has the chain
+    passages: Passages = field(default_factory=Passages)
+    outline: Outline | None = None
+    folded: set[str] = field(default_factory=set)  # keys of the messages in the outline
+    compressed: tuple[str, str] = ("", "")  # the last text from a strategy, under a hash of its input
+    carried: dict[tuple[type, str], Any] = field(default_factory=dict)  # see `Thread.carry`
+
+
+class ThreadCaches:
+    def __init__(self) -> None:
+        self._caches: Recent[CacheKey, ThreadCache] = Recent(MAX_INDEXED, _weight)
+
+    def get(self, key: CacheKey) -> ThreadCache:
+        return self._caches.get(key, ThreadCache)
+
+    def reweigh(self, key: CacheKey) -> None:
+        self._caches.reweigh(key)
+
+    def drop(self, thread: str) -> None:
+        for key in self._caches.keys():  # noqa: SIM118
+            if key[0] == thread:
+                self._caches.pop(key)
+
+
+def _weight(cache: ThreadCache) -> int:
+    return max(cache.passages.size, MAX_INDEXED // MAX_THREADS)

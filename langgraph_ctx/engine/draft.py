@@ -1,0 +1,163 @@
+"""A request as it stands. A draft is never changed: a stage that adds to one makes another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from langchain_core.messages import BaseMessage
+
+from langgraph_ctx.engine import limits
+from langgraph_ctx.engine.branch import Branch
+from langgraph_ctx.engine.services import Settings
+from langgraph_ctx.errors import BudgetError
+from langgraph_ctx.prompting.rules import Rule
+from langgraph_ctx.support.text import printable
+from langgraph_ctx.window.ledger import Block, Ledger, Window
+from langgraph_ctx.window.messages import readable
+from langgraph_ctx.window.record import Request
+from langgraph_ctx.window.render import Layout, Part, injected, render
+from langgraph_ctx.window.schemas import Tool, tools_hash, tools_size
+from langgraph_ctx.window.sections import SECTIONS
+from langgraph_ctx.window.steps import Step, group
+from langgraph_ctx.window.tokens import PER_REQUEST, TokenCounter
+
+
+@dataclass(frozen=True)
+class Head:
+    """What stands before the messages, and the room that it leaves for them."""
+
+    max_tokens: int
+    limit: int  # the budget in our own count, which may be lower than the provider's
+    system: Sequence[BaseMessage]
+    system_tokens: int  # with the overhead
+    overhead: int  # tokens that the node adds unseen
+    rules: Sequence[Rule]  # in force, highest priority first
+    tools: Sequence[Tool] = ()
+
+    @cached_property
+    def room(self) -> int:
+        return self.limit - self.system_tokens - tools_size(self.tools)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Laid out as: tools | system prompt | rules || task | digest | recent steps ... | recalled | newest message."""
+
+    head: Head
+    branch: Branch
+    window: Window
+    counter: TokenCounter
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """All that the window shows, the task among them."""
+        return group(self.branch.shown)
+
+    @property
+    def task(self) -> Step | None:
+        """The first request, once a boundary has pinned it."""
+        if self.steps and self.steps[0].ident == self.branch.ledger.task:
+            return self.steps[0]
+        return None
+
+    @property
+    def after_task(self) -> list[Step]:
+        return self.steps[1:] if self.task else self.steps
+
+    @property
+    def new_request(self) -> Step | None:
+        """The newest step, if it is a user's message that the model has not seen."""
+        if self.steps and self.steps[-1].role == "user" and self.steps[-1].lead.entry.seq > self.window.seen:
+            return self.steps[-1]
+        return None
+
+    @property
+    def digest(self) -> BaseMessage | None:
+        if self.branch.ledger.digest:
+            return injected(self.branch.ledger.digest)
+        return self.branch.digest.message if self.branch.digest else None
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        layout = Layout(
+            tools_hash=tools_hash(self.head.tools),
+            system=self.head.system,
+            task=self.task,
+            digest=self.digest,
+            steps=self.after_task,
+            views=self.branch.ledger.views,
+            blocks=self.window.blocks,
+            thinking=self.window.thinking,
+        )
+        return render(layout, self.counter)
+
+    @cached_property
+    def sections(self) -> dict[str, int]:
+        """Tokens by section."""
+        sizes = dict.fromkeys(SECTIONS, 0)
+        sizes["system"] = self.head.overhead + PER_REQUEST
+        sizes["tools"] = tools_size(self.head.tools)
+        for part in self.parts:
+            sizes[part.section] += part.tokens
+        return sizes
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.sections.values())
+
+    @property
+    def free(self) -> int:
+        return self.head.limit - self.tokens
+
+    @property
+    def extends_last_request(self) -> bool:
+        last = self.window.last
+        return last is not None and last.length <= len(self.parts) and self.parts[last.length - 1].prefix == last.prefix
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(readable(part.message) for part in self.parts)
+
+    @property
+    def request(self) -> Request:
+        return Request([part.message for part in self.parts], [tool.source for tool in self.head.tools])
+
+    def size(self, step: Step | None) -> int:
+        return self._step_sizes[step.ident] if step else 0
+
+    @cached_property
+    def _step_sizes(self) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for part in self.parts:
+            sizes[part.step] = sizes.get(part.step, 0) + part.tokens
+        return sizes
+
+    def with_ledger(self, ledger: Ledger) -> "Draft":
+        return replace(self, branch=replace(self.branch, ledger=ledger))
+
+    def with_block(self, section: str, text: str, sources: Sequence[str] = (), leading: bool = False) -> "Draft":
+        """Adds a block where it leaves the prefix alone: before a new request, or else after the newest step."""
+        step, before = "", leading
+        if self.steps and not leading:
+            step, before = self.steps[-1].ident, self.new_request is not None
+        block = Block(section, printable(text), step, before, tuple(sources))
+        return replace(self, window=replace(self.window, blocks=(*self.window.blocks, block)))
+
+
+def too_large(draft: Draft, settings: Settings) -> BudgetError:
+    sizes = draft.sections
+    fixed = {section: sizes[section] for section in ("system", "tools", "rules")}
+    listed = ", ".join(f"{section} {tokens:,}" for section, tokens in fixed.items() if tokens)
+    cap = settings.cap("system", sizes["system"])
+    if cap < sizes["system"]:
+        problem, fix = f"The system prompt is over its cap of {cap:,} tokens", "Raise Budget.caps['system']"
+    else:
+        needed = int((sum(fixed.values()) + limits.USEFUL_ROOM) * draft.window.scale)
+        problem = f"The system prompt and required tools leave no room for messages in {draft.head.max_tokens:,} tokens"
+        fix = f"Raise max_tokens to {needed:,} or more, bind fewer tools"
+    return BudgetError(f"{problem} ({listed}). {fix}, or shorten the system prompt, which is never compressed.", sizes)
+
+
+def restarted(window: Window, ledger: Ledger) -> Window:
+    """The window as it begins after the ledger's latest boundary."""
+    return replace(window, boundaries=ledger.boundaries, notes=ledger.digest_notes, blocks=(), thinking={}, rules={})

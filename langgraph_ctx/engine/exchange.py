@@ -1,0 +1,227 @@
+"""One exchange with a model, the same for every way in: fit the request, send it, record it, and commit."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from langchain_core.messages import BaseMessage
+from langgraph.errors import GraphBubbleUp
+
+from langgraph_ctx.engine import limits
+from langgraph_ctx.engine.archiving import archive_evictions
+from langgraph_ctx.engine.calibration import SCALE_DIGITS
+from langgraph_ctx.engine.commit import Update, commit
+from langgraph_ctx.engine.draft import Draft
+from langgraph_ctx.engine.events import Event
+from langgraph_ctx.engine.outgoing import Outgoing, Result
+from langgraph_ctx.engine.records import record_ahead, record_call
+from langgraph_ctx.engine.results import Inputs, Prepared
+from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.errors import BudgetError, log
+from langgraph_ctx.providers.marked_model import marking
+from langgraph_ctx.providers.overflow import Overflow, overflow_of
+from langgraph_ctx.providers.usage import model_name
+from langgraph_ctx.window.ledger import Ceiling
+from langgraph_ctx.window.messages import role, wire_hash
+from langgraph_ctx.window.record import Request
+
+T = TypeVar("T")
+Prepare = Callable[[Thread, Inputs], Prepared]  # runs the five stages
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A request that a node made itself, from the window and messages of its own."""
+
+    messages: Sequence[BaseMessage]
+    tools: Sequence[Any]
+    model: str | None
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What such a node adds by itself, for its next call."""
+
+    overhead: int
+    can_recall: bool
+
+
+class Exchange:
+    """Nothing of it is committed until `finish`, so it may fit the request again from the same state."""
+
+    def __init__(self, thread: Thread, inputs: Inputs, prepare: Prepare, *, own_model: bool = False) -> None:
+        """A node with its `own_model` does not call it through `send`, and so cannot be given the fallback."""
+        self.thread, self.inputs, self._prepare = thread, inputs, prepare
+        self._fallback = None if own_model else thread.settings.fallback
+        self.upgraded = False  # the call goes to the fallback model
+        self._model: str | None = None
+        self._why: dict[str, str] = {}  # by action, for the record of whichever fit is the last
+
+        last = thread.window.last
+        self._ceiling = last.ceiling if last else None
+        self._upgraded_for = ""
+        if last and last.upgraded_for and self._can_upgrade and last.upgraded_for == _latest_request(thread.messages):
+            self.upgraded, self._upgraded_for = True, last.upgraded_for
+            self._why["upgraded"] = "the user's message would still have to be cut"
+        self.refit(inputs)
+
+    @property
+    def draft(self) -> Draft:
+        return self.prepared.draft
+
+    @property
+    def rewrites(self) -> Sequence[BaseMessage]:
+        return self.prepared.rewrites
+
+    # Fitting
+
+    def refit(self, inputs: Inputs) -> None:
+        self.inputs = replace(inputs, max_tokens=self.max_tokens)
+        try:
+            prepared = self._prepare(self.thread, self.inputs)
+        except BudgetError:
+            if not self._can_upgrade:
+                raise
+            self._upgrade(f"the system prompt and required tools do not fit in {self.max_tokens:,} tokens")
+            return
+        branch, rewrites = archive_evictions(self.thread, prepared.draft.branch)
+        self.prepared: Prepared = replace(
+            prepared,
+            draft=prepared.draft if branch is prepared.draft.branch else replace(prepared.draft, branch=branch),
+            rewrites=[*prepared.rewrites, *rewrites],
+            events=[*prepared.events, *(Event(action, why) for action, why in self._why.items())],
+        )
+
+    @property
+    def max_tokens(self) -> int:
+        if self._fallback and self.upgraded:
+            return self._fallback.max_tokens
+        if self._ceiling:
+            return min(self._ceiling.tokens, self.thread.settings.max_tokens)
+        return self.thread.settings.max_tokens
+
+    @property
+    def _can_upgrade(self) -> bool:
+        """A node that binds its own tools also calls its own model."""
+        return self._fallback is not None and not self.upgraded and not self.inputs.fixed_tools
+
+    def _upgrade(self, why: str) -> None:
+        self.upgraded, self._why["upgraded"] = True, why
+        self.refit(replace(self.inputs, scale=0.0))
+
+    def _cuts_request(self) -> bool:
+        """Whether something that the user has sent since the last reply is not shown whole.
+
+        Tool results are made to be shrunk, and the digest quotes older requests.
+        """
+        branch, unanswered = self.draft.branch, []
+        for item in reversed(branch.changes.new):
+            if role(item.message) == "assistant":
+                break
+            if role(item.message) == "user" and not item.entry.out:
+                unanswered.append(item.entry.key)
+        evicted = bool(unanswered) and all(item.entry.key != unanswered[0] for item in branch.shown)
+        return evicted or not self.prepared.shortened.isdisjoint(unanswered)
+
+    # Sending
+
+    def chosen(self, model: Any) -> Any:
+        return self._fallback.model if self._fallback and self.upgraded else model
+
+    def send(self, model: Any, handler: Callable[[Any, Request], T]) -> T:
+        """Calls the handler, and once more with a smaller request if the server refuses the first as too long."""
+        retried = False
+        while True:
+            outgoing = self._outgoing(model)
+            try:
+                return handler(*outgoing)
+            except Exception as error:
+                retried = self._recover(model, error, retried)
+                if not retried:
+                    raise
+
+    async def asend(self, model: Any, handler: Callable[[Any, Request], Awaitable[T]]) -> T:
+        retried = False
+        while True:
+            may_refit = self._fallback or self._ceiling  # only that does I/O
+            outgoing = await asyncio.to_thread(self._outgoing, model) if may_refit else self._outgoing(model)
+            try:
+                return await handler(*outgoing)
+            except Exception as error:
+                retried = await asyncio.to_thread(self._recover, model, error, retried)
+                if not retried:
+                    raise
+
+    def _outgoing(self, model: Any) -> tuple[Any, Request]:
+        if self._ceiling and self._ceiling.model != model_name(model):
+            self._ceiling = None
+            self.refit(self.inputs)
+        if self._can_upgrade and self._cuts_request():
+            self._upgraded_for = _latest_request(self.thread.messages)
+            self._upgrade(f"the user's message would have to be cut to fit {self.max_tokens:,} tokens")
+        self._model = model_name(self.chosen(model))
+        return marking(self.chosen(model), self.draft.parts, model), self.draft.request
+
+    def _recover(self, model: Any, error: Exception, retried: bool) -> bool:
+        """Refits after a first overflow, and says whether to send again. Any other failure is recorded."""
+        overflow = None if retried else overflow_of(error)
+        if overflow:
+            try:
+                self._shrink(model, overflow)
+                log.warning("Trying again with a smaller request, since %s.", overflow, exc_info=error)
+                return True
+            except BudgetError as why:  # the app may be waiting to catch the provider's own error
+                error.add_note(f"The request cannot be made smaller. {why}")
+        self.failed(error)
+        return False
+
+    def _shrink(self, model: Any, overflow: Overflow) -> None:
+        counted, max_tokens = self.draft.tokens, self.max_tokens
+        scale = round(max(self.draft.window.scale, limits.OVERFLOW_MARGIN * overflow.tokens / counted), SCALE_DIGITS)
+        refused = overflow.tokens or int(counted * scale)
+        ceiling = overflow.room(self.chosen(model))
+        if not 0 < ceiling < refused:  # the error does not say by how much
+            ceiling = int(refused * limits.BLIND_CUT)
+        if self._fallback and self.upgraded:
+            self._fallback = replace(self._fallback, max_tokens=min(ceiling, max_tokens))
+        elif ceiling < max_tokens:
+            self._ceiling = Ceiling(model_name(model), ceiling)
+            self.thread.services.warnings.warn(
+                "overflow",
+                f"{self._model or 'The model'} takes less than max_tokens={max_tokens:,}: {overflow}. "
+                f"This thread goes on with {ceiling:,}. Lower max_tokens to spare other threads the failed call.",
+            )
+        self._why["retried"] = str(overflow)
+        self.refit(replace(self.inputs, scale=scale))
+
+    # Ending
+
+    def failed(self, error: BaseException, seen: Seen | None = None) -> None:
+        if not isinstance(error, GraphBubbleUp):  # an interrupt is no failure
+            record_call(self.thread, self.prepared, self._as_sent(seen), Result(error=error))
+
+    def finish(self, reply: BaseMessage | None, seen: Seen | None = None, measured: Measured | None = None) -> Update:
+        """Records the call, and gives the node's state update."""
+        outgoing = self._as_sent(seen)
+        stored = record_call(self.thread, self.prepared, outgoing, Result(reply))
+        window = self.draft.window
+        if measured:
+            window = replace(window, overhead=measured.overhead, can_recall=measured.can_recall)
+        return commit(self.thread, self.prepared, outgoing, window, reply, stored, self._ceiling, self._upgraded_for)
+
+    def finish_ahead(self) -> Update:
+        """For a model that a later node calls. That node completes the record: see `records.complete_record`."""
+        outgoing = self._as_sent(None)
+        stored = record_ahead(self.thread, self.prepared, outgoing)
+        return commit(self.thread, self.prepared, outgoing, self.draft.window, None, stored)
+
+    def _as_sent(self, seen: Seen | None) -> Outgoing:
+        if seen is None:
+            return Outgoing.as_drafted(self.draft, self._model)
+        tools = self.thread.services.schemas.of(seen.tools)
+        return Outgoing.as_seen(self.draft, seen.messages, tools, seen.model or self._model)
+
+
+def _latest_request(messages: Sequence[BaseMessage]) -> str:
+    return next((wire_hash(message) for message in reversed(messages) if role(message) == "user"), "")

@@ -1,0 +1,136 @@
+"""The app's instructions: the system prompt, and the rules and notes that are appended to the window as they change."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+
+from langgraph_ctx.engine import limits
+from langgraph_ctx.engine.draft import Draft, Head
+from langgraph_ctx.engine.events import Event
+from langgraph_ctx.engine.results import Call, Inputs
+from langgraph_ctx.engine.strategy_runs import StrategyRuns
+from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.prompting.rules import in_force
+from langgraph_ctx.support.text import checksum
+from langgraph_ctx.window.ledger import Item
+from langgraph_ctx.window.messages import calls, role, wire_hash
+from langgraph_ctx.window.notes import note_hashes, note_text, show_notes
+from langgraph_ctx.window.schemas import NOTE_TOOL
+from langgraph_ctx.window.tags import defuse, quoted, tagged
+from langgraph_ctx.window.tokens import PER_REQUEST
+
+
+def instructions(thread: Thread, inputs: Inputs, items: Sequence[Item], step: int) -> tuple[Head, list[Event]]:
+    """The head of the request, still without tools: the rules in force at this step, and the system messages."""
+    rules = in_force(thread.settings.rules, inputs.state, inputs.context, step)
+    distinct: dict[str, BaseMessage] = {}
+    for message in (*_prompt(thread, inputs), *inputs.system):
+        distinct.setdefault(str(message.content), message)
+    given = len(distinct)
+    for item in items:
+        if role(item.message) == "system":
+            distinct.setdefault(str(item.message.content), item.message)
+    system, size = list(distinct.values()), thread.services.counter.message
+
+    max_tokens, events = inputs.max_tokens or thread.settings.max_tokens, []
+    piled = _piled_up([size(message) for message in system[given:]], int(max_tokens * limits.SYSTEM_MESSAGES))
+    if piled:
+        del system[given + 1 : given + 1 + piled]
+        events.append(Event("dropped", f"{piled} older system messages would fill the budget", name="system"))
+    tokens = sum(map(size, system)) + inputs.overhead + PER_REQUEST
+    return Head(max_tokens, max_tokens, system, tokens, inputs.overhead, rules), events
+
+
+def _prompt(thread: Thread, inputs: Inputs) -> list[BaseMessage]:
+    if thread.settings.prompt is None:
+        return []
+    message = SystemMessage(thread.settings.prompt.system(inputs.state, inputs.context))
+    message.id = f"ctx-{wire_hash(message)}"
+    return [message]
+
+
+def _piled_up(sizes: Sequence[int], limit: int) -> int:
+    """How many of the channel's system messages must go, after the first. The newest always stays too."""
+    left = limit - sum(sizes[:1])
+    newest = len(sizes) - 1
+    for at in range(newest, 0, -1):
+        left -= sizes[at]
+        if left < 0 and at < newest:
+            return at
+    return 0
+
+
+def announce_rules(call: Call, draft: Draft, leading: bool) -> tuple[Draft, list[Event]]:
+    """States the rules in force: all at the head of a new window, and after that only what changes."""
+    told, rules = draft.window.rules, draft.head.rules
+    texts, events = _rules_that_fit(call.thread, draft.head)
+    hashes = {name: checksum(text, 4) for name, text in texts.items()}
+    new = [name for name in texts if told.get(name) != hashes[name]]
+    ended = [name for name in told if all(rule.name != name for rule in rules)]
+    crowded_out = {name: told[name] for name in told if name not in texts and name not in ended}
+    if texts or told:
+        draft = replace(draft, window=replace(draft.window, rules={**hashes, **crowded_out}))
+    lines = []
+    if new:
+        lines += ["The application's rules in force:", *(texts[name] for name in new)]
+    if ended:
+        lines.append(defuse(f"No longer in force: {', '.join(ended)}."))
+    if not lines:
+        return draft, events
+    appended = Event("appended", "the rules in force changed", name=", ".join([*new, *ended]))
+    return draft.with_block("rules", tagged("rules", "\n".join(lines)), leading=leading), [*events, appended]
+
+
+def _rules_that_fit(thread: Thread, head: Head) -> tuple[dict[str, str], list[Event]]:
+    left = thread.settings.share("rules", int(head.room * limits.RULES)) - limits.RULES_FRAME
+    texts, events = {}, []
+    for rule in head.rules:
+        if not rule.text.strip():
+            continue
+        text = quoted(rule.name, rule.text)
+        tokens = thread.count(text) + 1
+        if tokens <= left:
+            texts[rule.name] = text
+            left -= tokens
+        else:
+            why = "rules of higher priority fill the rules' share"
+            events.append(Event("dropped", why, name=rule.name, tokens=tokens))
+    return texts, events
+
+
+def announce_notes(call: Call, draft: Draft) -> tuple[Draft, list[Event]]:
+    """Appends the notes that have changed since the model last saw them."""
+    thread, seen = call.thread, draft.window.notes
+    hashes = note_hashes(thread.notes)
+    changed = {key: thread.notes.get(key) for key in (*seen, *thread.notes) if hashes.get(key) != seen.get(key)}
+    if hashes or seen:
+        draft = replace(draft, window=replace(draft.window, notes=hashes))
+    if changed and draft.after_task:  # what the model has just written itself, it can read in its own call
+        made = (one["args"] for one in calls(draft.steps[-1].lead.message) if one["name"] == NOTE_TOOL)
+        written = [(arguments.get("key"), arguments.get("text")) for arguments in made]
+        changed = {key: note for key, note in changed.items() if (key, note) not in written}
+    if not changed:
+        return draft, []
+    strategies = StrategyRuns(call, draft.head)
+    text = notes_text(strategies, changed, notes_limit(thread, draft.head) - limits.NOTES_FRAME)
+    if not text:
+        return draft, strategies.events
+    appended = Event("appended", "the notes changed", name="notes" if thread.settings.redact else ", ".join(changed))
+    return draft.with_block("notes", tagged("notes", text)), [*strategies.events, appended]
+
+
+def notes_limit(thread: Thread, head: Head) -> int:
+    return thread.settings.share("notes", int(head.room * limits.NOTES))
+
+
+def notes_text(strategies: StrategyRuns, notes: Mapping[str, Any], limit: int) -> str:
+    """The notes in at most `limit` tokens, by the app's strategy if they do not fit and it has one."""
+    thread = strategies.call.thread
+    if "notes" in thread.settings.strategies:
+        messages = [HumanMessage(f"{key}: {note_text(note)}") for key, note in notes.items() if note is not None]
+        too_large = sum(map(thread.services.counter.message, messages)) > limit
+        if too_large and (text := strategies.compress("notes", messages, ["note"] * len(messages), limit)):
+            return text
+    return show_notes(notes, limit, thread.count)

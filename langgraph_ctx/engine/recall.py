@@ -1,0 +1,181 @@
+"""Searches for what a call could recall, and says how much room that deserves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from langgraph_ctx.engine import limits
+from langgraph_ctx.engine.draft import Draft
+from langgraph_ctx.engine.results import Ordered
+from langgraph_ctx.memory.knowledge import DOCUMENT, MEMORY, MemoryChanges
+from langgraph_ctx.memory.recall_block import tokens_of
+from langgraph_ctx.memory.thread_search import Hit, search_thread
+from langgraph_ctx.search.ranking import Similarity
+from langgraph_ctx.search.words import is_question
+from langgraph_ctx.window.messages import text_of
+from langgraph_ctx.window.sections import Demand
+from langgraph_ctx.window.tags import defuse
+from langgraph_ctx.window.tokens import Count
+
+# How well the thread's best hit must bear on the request for any of the thread to be recalled.
+RELEVANT_TO_QUESTION, RELEVANT_TO_STATEMENT = 0.25, 0.55
+WEAKEST, WEAKEST_DOCUMENT = 0.2, 0.5  # of the best hit's score
+CHARACTERS_A_TOKEN = 4
+NOTHING = Demand(0, 0)
+
+
+@dataclass(frozen=True)
+class Found:
+    hits: Sequence[Hit] = ()  # best first
+    demand: Demand = NOTHING  # its minimum is what would be worth a boundary.
+
+
+class Search:
+    """The searches of one call. They decide nothing: the budget stage does."""
+
+    def __init__(self, ordered: Ordered) -> None:
+        self._call, self._thread, self._draft = ordered.call, ordered.call.thread, ordered.draft
+        self._knowledge, self._site = self._thread.services.knowledge, self._thread.site
+
+    @cached_property
+    def memory_changes(self) -> MemoryChanges:
+        """What has become of the memories that the window shows."""
+        shown = self._recalled(MEMORY)
+        return self._knowledge.changes(self._site, shown) if shown else MemoryChanges()
+
+    def shows_outdated_document(self) -> bool:
+        """Asked once a request. Beside a passage's new wording, nothing would say which of the two holds."""
+        shown = self._recalled(DOCUMENT)
+        return bool(shown) and self._draft.new_request is not None and self._knowledge.outdated(shown)
+
+    def find(self, rebuilding: bool) -> Found:
+        """`rebuilding` says that a boundary is due, so that nothing in the window can be counted on to stay."""
+        draft, corrections = self._draft, self.memory_changes.corrections
+        if not self._thread.settings.cap("retrieved", 1):
+            return Found()
+        asked = draft.new_request
+        # Mid-task, a boundary drops the recall that the request was given, so it is made again.
+        again = rebuilding and any(block.section == "retrieved" for block in draft.window.blocks)
+        if not (asked or again):
+            return Found(corrections, self._demand(corrections, [], False, rebuilding))
+        query = self._call.query()
+        question = asked is not None and is_question(text_of(asked.lead.message))
+        own = self._from_thread(query, question, rebuilding)
+        known = [hit for hit in self._from_knowledge(query) if all(hit.id != other.id for other in corrections)]
+        hits = sorted([*corrections, *known, *own], key=lambda hit: -hit.score)
+        return Found(hits, self._demand(hits, own, question, rebuilding))
+
+    def _demand(self, hits: Sequence[Hit], own: Sequence[Hit], question: bool, rebuilding: bool) -> Demand:
+        """`own` are those of the hits that come from the thread."""
+        room, count = self._draft.head.room, self._thread.count
+        missing = hits if rebuilding else unseen(self._draft, hits)
+        if not missing:
+            return NOTHING
+        most, share = int(room * limits.LARGEST_RECALL), self._thread_share(question)
+        known = [hit for hit in missing if not hit.entry]
+        for_known = tokens_of(within_allowances(known, room, count), most, count)
+        wanted = limits.RECALL_FRAME + min(for_known + tokens_of(own, share, count), most)
+        wanted = self._thread.settings.cap("retrieved", wanted)
+
+        # Nothing in the window stands in for a memory or a document, so the best of them is worth a boundary.
+        best_known = [hit for at, hit in enumerate(known) if at == 0 or hit.correction]
+        needed = min(for_known, tokens_of(best_known, most, count))
+        if question:
+            needed += tokens_of([hit for hit in _leading(own, share, count) if hit in missing], share, count)
+        if not needed:
+            return Demand(0, wanted)
+        return Demand(min(limits.RECALL_FRAME + needed, wanted), wanted)
+
+    def _thread_share(self, question: bool) -> int:
+        """The more talk lies outside the window, the more of it a question deserves."""
+        room, share = self._draft.head.room, limits.RECALL_FOR_STATEMENT
+        if question:
+            talk = self._thread.cache.passages.prose / CHARACTERS_A_TOKEN / room
+            share = min(limits.RECALL_FOR_QUESTION + limits.RECALL_FOR_TALK * max(talk - 1, 0), limits.LARGEST_RECALL)
+        return min(int(room * share), limits.LARGEST_THREAD_RECALL)
+
+    def _recalled(self, kind: str) -> list[str]:
+        return [name for block in self._draft.window.blocks for name in block.sources if name.startswith(kind)]
+
+    def _from_knowledge(self, query: str) -> list[Hit]:
+        hits = self._knowledge.hits(self._site, query)
+        return [hit for hit in hits if hit.score >= (WEAKEST if hit.id.startswith(MEMORY) else WEAKEST_DOCUMENT)]
+
+    def _from_thread(self, query: str, question: bool, rebuilding: bool) -> list[Hit]:
+        thread, branch = self._thread, self._draft.branch
+        hidden = branch.has_outside or branch.ledger.views or any(item.shrunk for item in branch.items)
+        if not query or not (hidden or rebuilding):
+            return []
+        similarity = self._similarity(rebuilding) if question else None
+        hits: list[Hit] = []
+        surviving = thread.services.warnings.surviving("The thread could not be searched", "Nothing of it is recalled.")
+        with surviving, thread.guard():
+            hits = search_thread(thread.history(branch), thread.cache.passages, query, similarity, bulk=question)
+        hits = [hit for hit in hits if hit.score >= WEAKEST]
+        missing = hits if rebuilding else unseen(self._draft, hits)
+        return hits if bears(missing, RELEVANT_TO_QUESTION if question else RELEVANT_TO_STATEMENT) else []
+
+    def _similarity(self, rebuilding: bool) -> Similarity | None:
+        """The embedder is not loaded for talk that the window shows anyway, or that a digest is about to quote."""
+        cosines = self._knowledge.thread_similarity(self._site)
+        if cosines is None:
+            return None
+
+        def similarity(query: str, texts: Sequence[str]) -> Sequence[float] | None:
+            shown = _squeezed(self._draft.text)
+            short = sum(map(len, texts)) < self._draft.head.room  # in characters: about a quarter of the room
+            if (short or not rebuilding) and all(_squeezed(text) in shown for text in texts):
+                return None
+            return cosines(query, texts)
+
+        return similarity
+
+
+def unseen(draft: Draft, hits: Sequence[Hit]) -> list[Hit]:
+    """The hits that the draft does not show."""
+    if not hits:
+        return []
+    shown = _squeezed(draft.text)
+    whole = {item.entry.key for item in draft.branch.shown if not item.shrunk} - set(draft.branch.ledger.views)
+
+    def seen(hit: Hit) -> bool:
+        if hit.correction:  # "allergic to nuts" is not shown by "not allergic to nuts"
+            return False
+        return bool(hit.entry and hit.entry.key in whole) or defuse(_squeezed(hit.text)) in shown
+
+    return [hit for hit in hits if not seen(hit)]
+
+
+def bears(hits: Sequence[Hit], least: float) -> bool:
+    return any(hit.relevance >= least for hit in hits)
+
+
+def within_allowances(hits: Sequence[Hit], room: int, count: Count) -> list[Hit]:
+    """Neither memories nor documents may crowd out the rest, but the best of each is always offered."""
+    used = {limits.MEMORIES: 0, limits.DOCUMENTS: 0}
+    kept = []
+    for hit in hits:
+        if not hit.entry:
+            allowance = limits.MEMORIES if hit.id.startswith(MEMORY) else limits.DOCUMENTS
+            size = tokens_of([hit], room, count)
+            fits = used[allowance] + size <= allowance.of(room)
+            is_first = not used[allowance] and size <= int(room * limits.LARGEST_FIRST_HIT)
+            if not (fits or is_first or hit.correction):
+                continue
+            used[allowance] += size
+        kept.append(hit)
+    return kept
+
+
+def _leading(hits: Sequence[Hit], limit: int, count: Count) -> list[Hit]:
+    leading = []
+    for hit in hits:
+        limit -= tokens_of([hit], limit + 1, count)
+        if limit < 0:
+            break
+        leading.append(hit)
+    return leading
+
+
+def _squeezed(text: str) -> str:
+    return " ".join(text.split())

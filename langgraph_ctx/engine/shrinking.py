@@ -1,0 +1,61 @@
+"""Gives the largest messages of a step views, until the step fits a limit."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from langgraph_ctx.compress.views import shrunk_view
+from langgraph_ctx.engine.draft import Head
+from langgraph_ctx.engine.events import Event
+from langgraph_ctx.engine.results import Call
+from langgraph_ctx.engine.strategy_runs import StrategyRuns
+from langgraph_ctx.window.ledger import Item, Views
+from langgraph_ctx.window.messages import readable
+from langgraph_ctx.window.render import viewed
+from langgraph_ctx.window.sections import level
+from langgraph_ctx.window.steps import Step
+
+CALL_IN_QUERY = 1_000  # characters of the call that a result answers
+
+
+@dataclass(frozen=True)
+class Shrinker:
+    call: Call
+    head: Head
+    can_recall: bool
+
+    def size(self, item: Item, views: Views) -> int:
+        message = viewed(item, views)
+        return self.call.thread.services.counter.message(message, item.wire if message is item.message else None)
+
+    def fit(
+        self, views: Views, step: Step, items: Sequence[Item], limit: int, why: str, spared: int = 0
+    ) -> tuple[Views, list[Event]]:
+        """The views with which these messages fit together. Those of up to `spared` tokens are left alone."""
+        sizes = [self.size(item, views) for item in items]
+        if sum(sizes) <= limit:
+            return views, []
+        spared = min(spared, limit)
+        whole = sum(tokens for tokens in sizes if tokens <= spared)
+        large = [tokens for tokens in sizes if tokens > spared]
+        cap = max(level(large, limit - whole), level(sizes, limit))
+        query = self.call.query()
+        if step.role != "user":
+            query += "\n" + readable(step.lead.message)[-CALL_IN_QUERY:]
+
+        thread, fitted, events = self.call.thread, dict(views), []
+        for item, tokens in zip(items, sizes, strict=True):
+            if tokens <= max(cap, spared):
+                continue
+            handle, strategies = thread.site.handle(item.entry), StrategyRuns(self.call, self.head)
+            own = functools.partial(strategies.compress, "newest", [item.message], [handle], focus=query)
+            fitted[item.entry.key] = shrunk_view(item.message, cap, thread.count, query, self._pointer(handle), own)
+            how = f"{why}: {tokens:,} tokens became {self.size(item, fitted):,}"
+            events += [*strategies.events, Event("shrunk", how, item.entry, tokens=tokens)]
+        return fitted, events
+
+    def _pointer(self, handle: str) -> str:
+        thread = self.call.thread
+        if self.can_recall and (thread.has_store or not thread.site.detached):
+            return f"ctx_recall opens or searches the original, {handle}."
+        return f"Original: {handle}."

@@ -1,0 +1,91 @@
+"""Runs the strategy that the app chose for a section. Whatever goes wrong in it, the default result stands."""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from langgraph_ctx.compress.strategy import Job
+from langgraph_ctx.compress.text import excerpt
+from langgraph_ctx.engine.draft import Head
+from langgraph_ctx.engine.events import Event
+from langgraph_ctx.engine.results import Call
+from langgraph_ctx.errors import cause
+from langgraph_ctx.storage.archive import MANY
+from langgraph_ctx.support.text import checksum, printable
+from langgraph_ctx.window.messages import text_of, wire_hash
+from langgraph_ctx.window.record import Request
+from langgraph_ctx.window.tags import defuse
+
+
+class StrategyRuns:
+    """For one step of one stage, which takes its `events` afterwards."""
+
+    def __init__(self, call: Call, head: Head) -> None:
+        self.call, self._thread, self._max_tokens = call, call.thread, head.limit
+        self.events: list[Event] = []
+
+    def compress(
+        self,
+        section: str,
+        messages: Sequence[BaseMessage],
+        handles: Sequence[str],
+        limit: int,
+        focus: str = "",
+        previous: str = "",
+        cached: Request | None = None,
+    ) -> str:
+        """Empty if the section has no strategy of its own, or that failed. The arguments are those of a `Job`."""
+        if section not in self._thread.settings.strategies or limit <= 0 or not messages:
+            return ""
+        job = Job(
+            section=section,
+            messages=messages,
+            handles=handles,
+            limit=limit,
+            count=self._thread.count,
+            focus=focus,
+            previous=previous,
+            max_tokens=self._max_tokens,
+            model=self.call.inputs.model,
+            cached=cached,
+        )
+        # A node that is resumed, retried or refitted comes here again, and must not pay a model twice.
+        key = checksum("".join([section, focus, previous, *map(wire_hash, messages)]))
+        text = self._remembered(key) or self._run(job, key)
+        return excerpt(text, limit, job.count)
+
+    def _run(self, job: Job, key: str) -> str:
+        strategy = self._thread.settings.strategies[job.section]
+        name = type(strategy).__name__
+        try:
+            text = defuse(printable(strategy.compress(job))).strip()
+        except Exception as error:
+            why = f"the {name} strategy failed with {type(error).__name__}"
+            self.events.append(Event("skipped", why, name=job.section))
+            self._thread.services.warnings.warn(
+                f"strategy {job.section}",
+                f"The {name} strategy failed on {job.section} ({cause(error)}). The default is used in its place.",
+                error,
+            )
+            return ""
+        self._remember(key, text)
+        tokens = min(job.count(text), job.limit)
+        self.events.append(Event("compressed", f"by the {name} strategy", name=job.section, tokens=tokens))
+        return text
+
+    def _remembered(self, key: str) -> str:
+        thread = self._thread
+        last_key, last_text = thread.cache.compressed
+        if last_key == key:
+            return last_text
+        if thread.archive:
+            with thread.guard():
+                return "".join(map(text_of, thread.archive.messages([key]).values()))
+        return ""
+
+    def _remember(self, key: str, text: str) -> None:
+        thread = self._thread
+        thread.cache.compressed = (key, text)
+        if thread.archive and text:
+            with thread.guard():
+                thread.save([thread.archive.message_op(key, HumanMessage(text), quotes=MANY)])

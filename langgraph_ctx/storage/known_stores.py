@@ -1,0 +1,69 @@
+"""Which store an engineer's methods mean when they are called from outside a graph."""
+
+import gc
+import threading
+import time
+from dataclasses import dataclass
+from weakref import ref
+
+from langgraph.store.base import BaseStore
+
+from langgraph_ctx.errors import ContextError
+
+
+@dataclass
+class _Known:
+    store: ref[BaseStore]  # weak, since an app may open a store for each request
+    next_sweep: float = 0.0
+
+
+class KnownStores:
+    """The store that the app named or, if it named none, those of the graphs that have run and still exist."""
+
+    def __init__(self, named: BaseStore | None) -> None:
+        self._named = named
+        self._known: dict[int, _Known] = {}  # by the store's identity, the last one used last
+        self._latest: BaseStore | None = None  # it outlives its graph, so that records can be read after a run
+        self._lock = threading.Lock()
+        self.for_run(None)
+
+    def for_run(self, graphs_own: BaseStore | None) -> BaseStore | None:
+        """The store that a run uses. It never depends on any other run."""
+        store = graphs_own if self._named is None else self._named
+        if store is not None and store is not self._latest:
+            with self._lock:
+                self._known = {key: known for key, known in self._known.items() if known.store() is not None}
+                self._known[id(store)] = self._known.pop(id(store), _Known(ref(store)))
+                self._latest = store
+        return store
+
+    def all(self) -> list[BaseStore]:
+        """The last one used first."""
+        if len(self._known) > 1:
+            gc.collect()  # a discarded graph holds its store, which may be closed, in a reference cycle
+        with self._lock:
+            stores = [known.store() for known in reversed(self._known.values())]
+        if not stores:
+            raise ContextError("This ContextEngineer knows no store yet. Pass storage=FOLDER, or the graph's store.")
+        return [store for store in stores if store is not None]
+
+    def only(self) -> BaseStore | None:
+        if self._latest is None:
+            return None
+        first, *others = self.all()
+        if others:
+            raise ContextError(
+                f"This ContextEngineer has run in graphs with {1 + len(others)} different stores, and cannot tell "
+                "which is meant. Pass storage=..., make one engineer for each store, or call this from a graph's node."
+            )
+        return first
+
+    def sweep_is_due(self, store: BaseStore, interval: float) -> bool:
+        """True once in each interval, for each store."""
+        now = time.time()
+        with self._lock:
+            known = self._known.get(id(store))
+            if known is None or now < known.next_sweep:
+                return False
+            known.next_sweep = now + interval
+            return True
