@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from langgraph_ctx.errors import ContextError
+from langgraph_ctx.support.json_file import load_document
+from langgraph_ctx.support.text_file import FileError, decode
 
 if TYPE_CHECKING:
     from langgraph_ctx.incident.session import Session
@@ -191,8 +193,10 @@ def _read_alert(name: str) -> Any:
     if len(data) > ALERT_BYTES:
         raise ContextError(f"--alert {name} is over {ALERT_BYTES:,} bytes. Set max_alerts on the webhook.")
     try:
-        payload = json.loads(data)
+        payload = load_document(decode(data, name), name)
         json.dumps(payload, ensure_ascii=False).encode()  # a checkpoint cannot hold half a character
+    except FileError as error:
+        raise ContextError(f"--alert {error} Give an Alertmanager webhook's body.") from None
     except (ValueError, RecursionError) as error:
         raise ContextError(f"--alert {name} is not JSON ({error}). Give an Alertmanager webhook's body.") from None
 

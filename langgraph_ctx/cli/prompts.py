@@ -9,8 +9,12 @@ import typer
 
 from langgraph_ctx.cli.options import JsonOption
 from langgraph_ctx.errors import ContextError
+from langgraph_ctx.support.json_file import load_document
+from langgraph_ctx.support.text_file import FileError, read_text
 
 MAX_TOKENS = 4_000
+_VALUES_BYTES = 256 * 2**20
+_VALUES_TOO_LARGE = f"it is over {_VALUES_BYTES // 2**20} MiB. Keep only the values that the prompt reads."
 _VALUES = "KEY=VALUE, a JSON object or a JSON file. Can be repeated."
 
 
@@ -86,7 +90,7 @@ def _values(option: str, given: list[str] | None) -> dict[str, Any]:
         if text.lstrip().startswith(("{", "[")):
             values |= _object(option, text)
         elif os.path.exists(text):
-            values |= _object(text, Path(text).read_bytes())
+            values |= _object(text, read_text(Path(text), _VALUES_BYTES, _VALUES_TOO_LARGE, allow_pipe=True))
         elif equals and key.strip():
             *parents, name = key.strip().split(".")
             inner = values
@@ -99,11 +103,12 @@ def _values(option: str, given: list[str] | None) -> dict[str, Any]:
     return values
 
 
-def _object(where: str, data: str | bytes) -> dict[str, Any]:
+def _object(where: str, text: str) -> dict[str, Any]:
     try:
-        found = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise ContextError(f'{where} is not JSON: {error}. Write {{"role": "admin"}}, or role=admin.') from None
+        found = load_document(text, where)
+    except FileError as error:
+        place = f"{where}, line {error.line}," if "\n" in text and error.line else where
+        raise ContextError(f'{place} {error.cause} Write {{"role": "admin"}}, or role=admin.') from None
     if not isinstance(found, dict):
         raise ContextError(f'{where} must be a JSON object, such as {{"role": "admin"}}.')
     return found

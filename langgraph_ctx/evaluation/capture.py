@@ -12,11 +12,12 @@ from typing import Any
 import yaml
 
 from langgraph_ctx.errors import ContextError, ContextWarning
-from langgraph_ctx.evaluation.case_files import JSON, JSON_LINES, YAML, read_rows, read_text
+from langgraph_ctx.evaluation.case_files import JSON, JSON_LINES, YAML, read_case_text, read_rows
 from langgraph_ctx.evaluation.cases import load_cases
 from langgraph_ctx.evaluation.outputs import plain
 from langgraph_ctx.inspector.changes import predecessors
 from langgraph_ctx.inspector.recorded import Recorded
+from langgraph_ctx.support.yaml_file import YamlReader
 
 
 def case_from(thread: Recorded, number: int) -> dict[str, Any]:
@@ -81,12 +82,12 @@ def add_case(file: Path, case: dict[str, Any]) -> None:
     old = load_cases(file) if file.exists() and read_rows(file) else []
     if any(other.id == case["id"] for other in old):
         raise ContextError(f"{file} already has a case {case['id']!r}. Give this one another --id.")
-    text = read_text(file) if file.exists() else ""
+    text = read_case_text(file) if file.exists() else ""
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{os.getpid()}.{file.name}")
     try:
         newline = "\r\n" if text and b"\r\n" in file.read_bytes() else "\n"
-        draft.write_text(_extended(text, file.suffix.lower(), case), encoding="utf-8", newline=newline)
+        draft.write_text(_extended(text, file, case), encoding="utf-8", newline=newline)
         new = load_cases(draft)
         if new[:-1] != old or new[-1].id != case["id"]:
             raise ValueError
@@ -100,7 +101,8 @@ def add_case(file: Path, case: dict[str, Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _extended(text: str, suffix: str, case: dict[str, Any]) -> str:
+def _extended(text: str, file: Path, case: dict[str, Any]) -> str:
+    suffix = file.suffix.lower()
     if suffix in JSON:
         whole = json.loads(text) if text.strip() else []
         whole = [whole] if isinstance(whole, dict) and not {"cases", "examples"} & whole.keys() else whole
@@ -109,7 +111,7 @@ def _extended(text: str, suffix: str, case: dict[str, Any]) -> str:
     text += "\n" if text and not text.endswith("\n") else ""
     if suffix in JSON_LINES:
         return text + json.dumps(case, ensure_ascii=False) + "\n"
-    documents = list(yaml.compose_all(text, yaml.SafeLoader))
+    documents = YamlReader(file).documents(text)
     last = documents[-1] if documents else None
     if isinstance(last, yaml.MappingNode) and last.value and last.value[-1][0].value in ("cases", "examples"):
         last = last.value[-1][1]

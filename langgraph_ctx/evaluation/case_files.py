@@ -1,9 +1,6 @@
 """Reads the rows of a case file: YAML, JSON, JSON Lines or CSV. `cases.py` says what a row may hold."""
 
-import csv
 import functools
-import io
-import json
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,14 +12,17 @@ import yaml
 from langgraph_ctx.errors import ContextError, ContextWarning
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS
 from langgraph_ctx.support import json_file
-from langgraph_ctx.support.json_file import MAX_DEPTH, Located, decoded, line_error
+from langgraph_ctx.support.csv_file import read_table
 from langgraph_ctx.support.text import printable
+from langgraph_ctx.support.text_file import FileError, read_text
+from langgraph_ctx.support.yaml_file import Keys, YamlReader
 
 MAX_BYTES = 64 * 2**20
 MAX_VALUES = 2_000_000  # in a YAML file, with its aliases expanded
 YAML, JSON, JSON_LINES, CSV = (".yaml", ".yml"), (".json",), (".jsonl", ".ndjson"), (".csv", ".tsv")
 SUFFIXES = (*YAML, *JSON, *JSON_LINES, *CSV)
 
+_TOO_LARGE = f"it holds more than {MAX_BYTES // 2**20} MiB. Split it."
 _LISTS = ("cases", "examples")
 _SET_KEYS = (*_LISTS, "defaults", "name", "description")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
@@ -51,13 +51,16 @@ def read_rows(file: Path) -> list[Row]:
     if suffix not in SUFFIXES:
         raise ContextError(f"{file}: its name does not give its format. End it with one of {', '.join(SUFFIXES)}.")
     if file.stat().st_size > MAX_BYTES:
-        raise ContextError(f"{file}: it holds more than {MAX_BYTES // 2**20} MiB. Split it.")
-    return list(_yaml_rows(file) if suffix in YAML else _csv_rows(file) if suffix in CSV else _json_rows(file))
+        raise FileError(file, 0, _TOO_LARGE)
+    if suffix in YAML:
+        return list(_yaml_rows(file))
+    if suffix in CSV:
+        return list(_csv_rows(file))
+    return list(_json_rows(file))
 
 
-def read_text(file: Path) -> str:
-    text = decoded(file, file.read_bytes(), 'Save the file as UTF-8 ("CSV UTF-8" in Excel).')
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def read_case_text(file: Path) -> str:
+    return read_text(file, MAX_BYTES, _TOO_LARGE)
 
 
 def _list_key(value: Any, error: Callable[[str], ContextError]) -> str | None:
@@ -76,95 +79,46 @@ def _list_key(value: Any, error: Callable[[str], ContextError]) -> str | None:
 
 
 def _json_rows(file: Path) -> Iterator[Row]:
-    for found in json_file.read_values(file):
-        _refuse_repeats(found)
+    for found in json_file.read_values(file, unique_keys=True):
         key = _list_key(found.value, found.error)
         holder = found.at(key) if key else found
         for item in holder.items() if isinstance(holder.value, list) else [holder]:
             yield Row(item.value, item.error, found.value.get("defaults") if key else None)
 
 
-def _refuse_repeats(found: Located) -> None:
-    def check(pairs: list[tuple[str, Any]]) -> None:
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise found.error(_repeated(key))
-            seen.add(key)
-
-    json.JSONDecoder(object_pairs_hook=check, parse_int=str).raw_decode(found.text, found.start)
-
-
-def _repeated(key: str) -> str:
-    return f"{key!r} is given twice, and one would be ignored. Give it once, with a list for several values."
-
-
 # YAML
 
 
 def _yaml_rows(file: Path) -> Iterator[Row]:
-    text = read_text(file)
-    try:
-        documents = list(yaml.compose_all(text, yaml.SafeLoader))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise line_error(file, line, f"this is not valid YAML ({error.problem}).") from None
-    except yaml.reader.ReaderError as error:
-        raise line_error(file, text.count("\n", 0, error.position) + 1, "YAML allows no control character.") from None
-    except (ValueError, OverflowError) as error:
-        raise ContextError(f"{file}: this is not valid YAML ({error}).") from None
-    except RecursionError:
-        raise ContextError(f"{file}: it is nested more than {MAX_DEPTH} levels deep.") from None
-    values = _YamlValues(file)
-    for node in documents:
-        if (value := values.of(node)) is None:
+    reader = YamlReader(file, most_values=MAX_VALUES, check_event=_foreign_tag)
+    for node in reader.documents(read_case_text(file)):
+        value = reader.value(node, functools.partial(_yaml_scalar, reader))
+        if value is None:
             continue
-        key = _list_key(value, values.error_at(node))
-        defaults, value = (value.get("defaults"), value[key]) if key else (None, value)
-        holder = next((child for name, child in node.value if name.value == key), node) if key else node
+        defaults, holder = None, node
+        if key := _list_key(value, functools.partial(reader.error, node)):
+            defaults, value = value.get("defaults"), value[key]
+            holder = next((child for name, child in node.value if name.value == key), node)
         items = value if isinstance(value, list) else [value]
         places = holder.value if isinstance(holder, yaml.SequenceNode) else [holder] * len(items)
         for item, place in zip(items, places, strict=True):
-            yield Row(item, values.error_at(place), defaults)
+            yield Row(item, functools.partial(reader.error, place), defaults)
 
 
-class _YamlValues:
-    """Gives scalars JSON's types. PyYAML's own would turn the expected text `no` into False and `12:30` into 750."""
+def _foreign_tag(event: yaml.Event) -> str | None:
+    tag = getattr(event, "tag", None)
+    if tag is None or tag == "!" or (tag.startswith("tag:yaml.org,2002:") and "python" not in tag):
+        return None
+    return f"the tag {tag} is not supported. Quote text that starts with '!'."
 
-    def __init__(self, file: Path) -> None:
-        self._file, self._count = file, 0
 
-    def error_at(self, node: yaml.Node) -> Callable[[str], ContextError]:
-        return functools.partial(line_error, self._file, node.start_mark.line + 1)
-
-    def of(self, node: yaml.Node, depth: int = 0) -> Any:
-        self._count += 1
-        if depth > MAX_DEPTH or self._count > MAX_VALUES:
-            raise self.error_at(node)(f"this goes beyond {MAX_DEPTH} levels or {MAX_VALUES:,} values. Split the file.")
-        if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
-            raise self.error_at(node)(f"the tag {node.tag} is not supported. Quote text that starts with '!'.")
-        if isinstance(node, yaml.SequenceNode):
-            return [self.of(child, depth + 1) for child in node.value]
-        if isinstance(node, yaml.ScalarNode):
-            return printable(node.value) if node.style or node.tag.endswith(":str") else _scalar(node.value)
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, child in node.value:
-            value = self.of(child, depth + 1)
-            if not isinstance(key, yaml.ScalarNode):
-                raise self.error_at(key)("a key must be text. Quote text that starts with '{' or '['.")
-            if key.tag.endswith(":merge"):
-                for part in value if isinstance(value, list) else [value]:
-                    if not isinstance(part, dict):
-                        raise self.error_at(key)("'<<' takes a mapping or a list of them.")
-                    merged = {**part, **merged}
-            elif key.value in EXPECTATIONS and child.value == "":
-                raise self.error_at(key)(f"{key.value} has no value. Give it one, or remove it.")
-            elif key.value in own:
-                raise self.error_at(key)(_repeated(key.value))
-            else:
-                own[printable(key.value)] = value
-        return {**merged, **own}
+def _yaml_scalar(reader: YamlReader, node: yaml.ScalarNode, keys: Keys) -> Any:
+    """Gives JSON's types, so that the expected text `no` or `12:30` stays text."""
+    if node.value == "" and keys and keys[-1] in EXPECTATIONS:
+        raise reader.error(node, f"{keys[-1]} has no value. Give it one, or remove it.")
+    if node.style or node.tag.endswith(":str"):
+        return printable(node.value)
+    return _scalar(node.value)
 
 
 def _scalar(text: str) -> Any:
@@ -184,37 +138,26 @@ def _scalar(text: str) -> Any:
 
 
 def _csv_rows(file: Path) -> Iterator[Row]:
-    text = read_text(file)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    header: list[str] = []
-    reader = csv.reader(io.StringIO(text), delimiter=_delimiter(text), skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for raw in reader:
-            error, line = functools.partial(line_error, file, line), reader.line_num + 1
-            cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells == header:
-                continue
-            if header:
-                yield Row(_csv_value(header, cells, error), error)
-            elif any(_INPUT_COLUMN.fullmatch(_column(cell)) for cell in cells):
-                header = cells
-                names = [_column(cell) for cell in cells if cell]
-                if len(set(names)) < len(names):
-                    raise error(_repeated(max(names, key=names.count)))
-            elif sum(map(bool, cells)) > 1:  # a single cell above the header is a title
-                raise error(f"the header has no column 'query' or 'inputs', only {', '.join(cells)[:200]}.")
-    except csv.Error as problem:
-        raise line_error(file, line, f'this is not valid CSV ({problem}). Write a quote within quotes as "".') from None
+    table = read_table(read_case_text(file), file, _is_header, strict=True)
+    for line, cells in table.titles:
+        if sum(map(bool, cells)) > 1:  # a title is a single cell
+            raise FileError(file, line, f"the header has no column 'query' or 'inputs', only {', '.join(cells)[:200]}.")
+    if table.header is None:
+        return
+    names = [_column(cell) for cell in table.header.cells if cell]
+    if len(set(names)) < len(names):
+        raise FileError(file, table.header.line, _repeated(max(names, key=names.count)))
+    for line, cells in table.rows:
+        error = functools.partial(FileError, file, line)
+        yield Row(_csv_value(table.header.cells, cells, error), error)
 
 
-def _delimiter(text: str) -> str:
-    """The one that sets off a known column. Sniffing the data would be misled by the commas of prose."""
-    for line in text[:100_000].split("\n"):
-        for mark in sorted(",;\t|", key=line.count, reverse=True):
-            if any(_INPUT_COLUMN.fullmatch(_column(cell.strip(' "'))) for cell in line.split(mark)):
-                return mark
-    return ","
+def _is_header(cells: list[str]) -> bool:
+    return any(_INPUT_COLUMN.fullmatch(_column(cell)) for cell in cells)
+
+
+def _repeated(key: str) -> str:
+    return f"{key!r} is given twice, and one would be ignored. Give it once, with a list for several values."
 
 
 def _column(name: str) -> str:

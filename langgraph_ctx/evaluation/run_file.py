@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from langgraph_ctx.errors import ContextError
-from langgraph_ctx.evaluation.case_files import read_text
 from langgraph_ctx.evaluation.results import Check, Report, Result
 from langgraph_ctx.support.stored import check_format
 from langgraph_ctx.support.text import checksum
+from langgraph_ctx.support.text_file import read_text
 
 KIND = "langgraph-ctx eval"
 RUN_FORMAT = 1
@@ -29,9 +29,9 @@ def header(run: dict[str, Any]) -> dict[str, Any]:
 def load_run(path: str | os.PathLike[str]) -> Report:
     """Reads a saved run, or the report that `--json` prints."""
     file = Path(path)
-    if not file.is_file() or file.stat().st_size > MAX_BYTES:
-        raise ContextError(f"{file}: there is no such saved run, of at most 1 GiB. Give a file that eval saved.")
-    text = read_text(file)
+    if not file.is_file():
+        raise ContextError(f"{file}: there is no such saved run. Give a file that eval saved.")
+    text = read_text(file, MAX_BYTES, "a saved run has at most 1 GiB. Give a file that eval saved.")
     lines = [text] if isinstance(_parsed(text), dict) else text.split("\n")
     head = _parsed(lines[0])
     if not isinstance(head, dict) or head.get("kind") != KIND or not isinstance(head.get("run"), dict):

@@ -10,9 +10,12 @@ from typing import Any
 import yaml
 
 from langgraph_ctx.errors import ContextError
+from langgraph_ctx.support.text_file import read_text
+from langgraph_ctx.support.yaml_file import Keys, YamlReader
 
 MOST_BYTES = 1_000_000
 MOST_DEPTH = 20
+MOST_VALUES = 1_000_000  # with aliases expanded
 _DURATION = re.compile(r"(?:\d{1,9}(?:\.\d{1,9})? ?[smhd] ?){1,4}")
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 
@@ -101,54 +104,22 @@ class Section:
             raise ContextError(f"The home folder in {text[:80]!r} is not known. Give the whole path.") from None
 
 
-class _Loader(yaml.BaseLoader):
-    """YAML's own guesses would turn the argument `no` into False and the version `1.10` into 1.1."""
-
-    depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MOST_DEPTH:
-            raise yaml.MarkedYAMLError(problem=f"it nests over {MOST_DEPTH} deep", problem_mark=self.get_mark())
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
-
-    def construct_scalar(self, node: Any) -> Any:
-        if "\0" in node.value:
-            raise yaml.MarkedYAMLError(problem="a value holds a NUL", problem_mark=node.start_mark)
-        return "" if node.style is None and node.value in ("~", "null") else node.value
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key.value, str):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value[:80]!r} is given twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def read_config_file(file: Path) -> Section:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise ContextError(f"{file}: {error.strerror}. Name a YAML file that lists the sources.") from None
-    if len(data) > MOST_BYTES:
-        raise ContextError(f"{file} is over {MOST_BYTES:,} bytes. Name the YAML file that lists the sources.")
-    try:
-        values = yaml.load(data, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = (
-            " Quote any value that has braces or a colon." if "unhashable" in str(error) or "flow" in str(error) else ""
-        )
-        raise ContextError(f"{file}{line}: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, ValueError, OverflowError):
-        raise ContextError(f"{file} is not readable as YAML text. Save it as UTF-8.") from None
-    if not isinstance(values, dict):
+    too_large = f"it is over {MOST_BYTES:,} bytes. Name the YAML file that lists the sources."
+    reader = YamlReader(file, most_depth=MOST_DEPTH, most_values=MOST_VALUES, check_event=_escaped_nul)
+    root = reader.document(read_text(file, MOST_BYTES, too_large, allow_pipe=True))
+    if not isinstance(root, yaml.MappingNode):
         raise ContextError(f"{file} must hold keys with values, such as prometheus: http://localhost:9090.")
-    return Section(values, "", file.absolute().parent)
+    return Section(reader.value(root, _as_typed), "", file.absolute().parent)
+
+
+def _escaped_nul(event: yaml.Event) -> str | None:
+    if isinstance(event, yaml.ScalarEvent) and "\0" in event.value:
+        return "a value holds a NUL, which no path or command can. Remove it."
+    return None
+
+
+def _as_typed(node: yaml.ScalarNode, keys: Keys) -> str:
+    if node.style is None and node.value in ("~", "null"):
+        return ""
+    return str(node.value)

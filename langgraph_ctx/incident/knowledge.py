@@ -8,7 +8,7 @@ from langgraph_ctx.engineer import ContextEngineer
 from langgraph_ctx.errors import Warnings
 from langgraph_ctx.incident.evidence import Brief
 from langgraph_ctx.incident.state import Json
-from langgraph_ctx.memory.documents import decode
+from langgraph_ctx.support.text_file import decode
 
 RUNBOOK_CHARACTERS = 6_000
 PASSAGES = PAST_INCIDENTS = 3
@@ -36,7 +36,8 @@ class Knowledge:
         if best is None:
             return []
         name = best["source"].partition(" > ")[0]
-        text = decode((self._folder / name).read_bytes()).strip() if (self._folder / name).is_file() else ""
+        file = self._folder / name
+        text = decode(file.read_bytes(), file).strip() if file.is_file() else ""
         return [{"source": name, "text": text} if 0 < len(text) <= RUNBOOK_CHARACTERS else best]
 
     def past_incidents(self, query: str) -> list[Json]:

@@ -1,6 +1,5 @@
 """Folders of Markdown and text, cut into passages by heading. The files themselves are the source of truth."""
 
-import json
 import os
 import re
 import threading
@@ -12,14 +11,16 @@ from pathlib import Path
 
 from langgraph_ctx.errors import Warnings, cause
 from langgraph_ctx.search.passages import split
+from langgraph_ctx.support.front_matter import split_front_matter
 from langgraph_ctx.support.text import checksum, printable
+from langgraph_ctx.support.text_file import FileError, decode
 
 MARKDOWN, PLAIN = (".md", ".markdown", ".mdx"), (".txt", ".text", ".rst")
 MAX_FILE, MAX_TOTAL = 5_000_000, 100_000_000  # bytes
 PASSAGE = 1_200  # characters
 MAX_HEADING = 120
 RESCAN = 2.0  # seconds between looks at the folders
-_FRONT_MATTER = re.compile(r"---[ \t]*\n((?:[\w#][^\n]*\n|[ \t-][^\n]*\n|\n){1,200}?)(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
+_FRONT_MATTER_ROWS = re.compile(r"(?:[\w# \t-][^\n]*\n|\n){1,200}")
 _TITLE = re.compile(r"^title:(.*)$", re.MULTILINE)
 _FIELD = re.compile(r"^[\w-]+:", re.MULTILINE)
 
@@ -35,17 +36,6 @@ class Section:
         return checksum(self.searched, 4)
 
 
-def decode(data: bytes) -> str:
-    """UTF-8, 16 or 32. Anything else is refused rather than guessed at."""
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ValueError("it is not Unicode text; save it as UTF-8")
-    return text
-
-
 def sections(name: str, text: str) -> list[Section]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     found = []
@@ -59,10 +49,8 @@ def sections(name: str, text: str) -> list[Section]:
 def _by_heading(text: str) -> Iterator[tuple[list[str], str]]:
     from markdown_it import MarkdownIt
 
-    path: dict[int, str] = {}
-    if (front := _FRONT_MATTER.match(text)) and _FIELD.search(front[1]):
-        path = {1: title[1].strip(" \t\"'")} if (title := _TITLE.search(front[1])) else {}
-        text = text[front.end() :]
+    title, text = _title_and_body(text)
+    path = {} if title is None else {1: title}
     lines, at = text.split("\n"), 0
     tokens = MarkdownIt("commonmark").disable("inline").parse(text)
     for place, token in enumerate(tokens):
@@ -74,6 +62,18 @@ def _by_heading(text: str) -> Iterator[tuple[list[str], str]]:
             path = {**{level: above for level, above in path.items() if level < depth}, depth: heading}
             at = token.map[1]
     yield _section(path, lines[at:], 0)
+
+
+def _title_and_body(text: str) -> tuple[str | None, str]:
+    """Only a block that looks like YAML is front matter: anything else between two rules stays text."""
+    front = split_front_matter(text)
+    if front is None or front.body is None or not text.startswith("---"):
+        return None, text
+    if not (_FRONT_MATTER_ROWS.fullmatch(front.text) and _FIELD.search(front.text)):
+        return None, text
+    if title := _TITLE.search(front.text):
+        return title[1].strip(" \t\"'"), front.body
+    return None, front.body
 
 
 def _section(path: dict[int, str], lines: list[str], following: int) -> tuple[list[str], str]:
@@ -123,7 +123,7 @@ class Documents:
                         yield path, known[path]
                         continue
                     name = path.relative_to(folder.parent if len(self.folders) > 1 else folder).as_posix()
-                    yield path, (stamp, sections(printable(name), decode(path.read_bytes())))
+                    yield path, (stamp, sections(printable(name), decode(path.read_bytes(), path)))
                 except (OSError, ValueError) as error:
                     self._skip(path, error)
 
@@ -139,5 +139,10 @@ class Documents:
                     yield path
 
     def _skip(self, path: object, error: Exception) -> None:
-        why = str(error) if type(error) is ValueError else cause(error)
-        self._warnings.warn(f"document {path}", f"{path} is left out of the documents: {why}.")
+        if isinstance(error, FileError):
+            why = error.cause.removesuffix(".")
+        elif type(error) is ValueError:
+            why = str(error)
+        else:
+            why = cause(error)
+        self._warnings.warn(f"document {path}", f"{path} is left out of the documents: {why}.", error)

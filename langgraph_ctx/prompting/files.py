@@ -1,33 +1,30 @@
 """A prompt file as text and front matter. Whatever is wrong with it is reported with its path and line."""
 
-import codecs
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.support.front_matter import split_front_matter
+from langgraph_ctx.support.text_file import FileError, read_text
+
+if TYPE_CHECKING:
+    from yaml import Event, ScalarNode
+
+    from langgraph_ctx.support.yaml_file import Keys
 
 LARGEST_FILE = 5_000_000  # bytes
 LARGEST_FRONT_MATTER = 100_000  # characters
 DEEPEST = 40
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_OPENS = re.compile(r"\s*---[ \t]*\n")
-_CLOSES = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _KEY = re.compile(r"""["']?([\w-]+)["']?[ \t]*:""")
+_NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?")
 
 
-class PromptError(ContextError):
-    def __init__(self, path: Path | str, line: int, cause: str) -> None:
-        super().__init__(path, line, cause)
-        self.path, self.line, self.cause = str(path), line, cause
+class PromptError(FileError):
+    """Reads `path:line:`, which editors and CI link to."""
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}: {self.cause}" if self.line else f"{self.path}: {self.cause}"
@@ -41,48 +38,44 @@ class Document:
     lines: dict[str, int] = field(default_factory=dict)  # of each key of the front matter
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def prompt_errors() -> Iterator[None]:
+    try:
+        yield
+    except FileError as error:
+        raise PromptError(error.path, error.line, error.cause) from None
+
+
+def read_prompt_file(path: Path) -> str:
     """With line ends as \\n, so that a checkout on Windows has the same prompt and the same hash."""
-    try:
-        if not path.is_file():
-            raise PromptError(path, 0, "is not a file that can be read. Is it a folder, or a broken link?")
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise PromptError(path, 0, f"cannot be read: {error.strerror}.") from None
-    if len(data) > LARGEST_FILE:
-        raise PromptError(path, 0, f"is over {LARGEST_FILE // 10**6} MB. Move reference material out of the prompt.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        raise PromptError(path, data.count(b"\n", 0, error.start) + 1, "is not UTF-8 text. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise PromptError(path, line_at(text, text.index("\0")), "has a NUL byte. Save it as UTF-8 text.")
-    return text
-
-
-def line_at(text: str, offset: int, first: int = 1) -> int:
-    return first + text.count("\n", 0, offset)
+    too_large = f"it is over {LARGEST_FILE // 10**6} MB. Move reference material out of the prompt."
+    with prompt_errors():
+        return read_text(path, LARGEST_FILE, too_large, allow_nul=False)
 
 
 def split_document(path: Path, text: str, only: Collection[str] | None = None) -> Document:
     """With `only`, other keys belong to other tools and are not parsed: Cursor's `globs: **/*.py` is not YAML."""
-    opens = _OPENS.match(text)
-    if not opens:
+    block = split_front_matter(text)
+    if block is None:
         return Document(text)
-    closes = _CLOSES.search(text, opens.end())
-    first = line_at(text, opens.end())
-    rows = text[opens.end() : closes.start() if closes else None].split("\n")
-    content = [row for row in rows if row.strip() and not row.lstrip().startswith("#")]
-    if only is not None and (not _KEY.match(content[0].lstrip()) if content else any(rows)):
-        return Document(text)  # a horizontal rule
-    if not closes:
-        raise PromptError(path, first - 1, "the front matter is never closed. End it with a line of ---.")
+    rows = block.text.split("\n")
+    if only is not None and _follows_a_horizontal_rule(rows):
+        return Document(text)
+    if block.body is None:
+        raise PromptError(path, block.line - 1, "the front matter is never closed. End it with a line of ---.")
     if only is not None:
         rows = _own_rows(rows, only)
-    front, lines = _parse(path, "\n".join(rows).replace("\xa0", " "), first)  # as pasted from a web page
-    return Document(text[closes.end() :], line_at(text, closes.end()), front, lines)
+    source = "\n".join(rows).replace("\xa0", " ")  # as pasted from a web page
+    with prompt_errors():
+        front, lines = _parse(path, source, block.line)
+    return Document(block.body, block.body_line, front, lines)
+
+
+def _follows_a_horizontal_rule(rows: list[str]) -> bool:
+    for row in map(str.strip, rows):
+        if row and not row.startswith("#"):
+            return not _KEY.match(row)
+    return any(rows)  # only headings
 
 
 def _own_rows(rows: list[str], keys: Collection[str]) -> list[str]:
@@ -94,64 +87,43 @@ def _own_rows(rows: list[str], keys: Collection[str]) -> list[str]:
     return kept
 
 
-def _parse(path: Path, text: str, first: int) -> tuple[dict[str, Any], dict[str, int]]:
-    import yaml
-
-    def fail(mark: Any, cause: str) -> PromptError:
-        return PromptError(path, first + mark.line, cause)
-
-    def build(node: Any, verbatim: bool) -> Any:
-        if isinstance(node, yaml.SequenceNode):
-            return [build(item, verbatim) for item in node.value]
-        if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _scalar(node.value, verbatim)
-        built: dict[str, Any] = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise fail(key.start_mark, "a key must be a name. Put a value that starts with { in quotes.")
-            if key.value in built:
-                raise fail(key.start_mark, f"{key.value!r} is given twice. Keep one.")
-            built[key.value] = build(value, verbatim or (node is root and key.value == "variables"))
-        return built
+def _parse(path: Path, text: str, first_line: int) -> tuple[dict[str, Any], dict[str, int]]:
+    """The values, and the line of each key."""
+    from langgraph_ctx.support.yaml_file import YamlReader
 
     if len(text) > LARGEST_FRONT_MATTER:
-        raise PromptError(path, first, f"the front matter is over {LARGEST_FRONT_MATTER:,} characters.")
-    try:
-        depth = 0
-        for event in yaml.parse(text, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > DEEPEST:
-                raise fail(event.start_mark, f"the front matter is nested over {DEEPEST} deep.")
-            # Dropped in silence, the ! of `role: !admin` would turn a permission around.
-            if isinstance(event, yaml.AliasEvent) or getattr(event, "tag", None):
-                raise fail(event.start_mark, "put a value that starts with * or ! in quotes. To negate, use `not:`.")
-        root = yaml.compose(text, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        mark = error.context_mark or error.problem_mark
-        if error.problem_mark and "block" in (error.context or ""):
-            mark = error.problem_mark
-        raise fail(mark, f"the front matter is not YAML: {error.problem}.") from None
-    except yaml.reader.ReaderError as error:
-        raise PromptError(path, line_at(text, error.position, first), "has a control character. Remove it.") from None
-    except PromptError:
-        raise
-    except (ValueError, OverflowError) as error:  # an escape beyond Unicode
-        raise PromptError(path, first, f"the front matter is not YAML: {error}.") from None
+        raise PromptError(path, first_line, f"the front matter is over {LARGEST_FRONT_MATTER:,} characters.")
+    reader = YamlReader(path, most_depth=DEEPEST, first_line=first_line, check_event=_alias_or_tag)
+    root = reader.document(text)
     if root is None:
         return {}, {}
-    if not isinstance(root, yaml.MappingNode):
-        raise fail(root.start_mark, "the front matter must be lines of `key: value`.")
-    return build(root, False), {key.value: first + key.start_mark.line for key, _ in root.value}
+    front = reader.value(root, _scalar)
+    if not isinstance(front, dict):
+        raise reader.error(root, "the front matter must be lines of `key: value`.")
+    written = {key.value: reader.line(key) for key, _ in root.value}
+    return front, {name: written.get(name, first_line) for name in front}
 
 
-def _scalar(text: str, verbatim: bool) -> Any:
+def _alias_or_tag(event: "Event") -> str | None:
+    """Dropped in silence, the ! of `role: !admin` would turn a permission around."""
+    from yaml import AliasEvent
+
+    if isinstance(event, AliasEvent) or getattr(event, "tag", None):
+        return "put a value that starts with * or ! in quotes. To negate, use `not:`."
+    return None
+
+
+def _scalar(node: "ScalarNode", keys: "Keys") -> Any:
     """As in YAML 1.2, where NO, 12:30 and a date are text. A variable's default keeps its spelling, such as 1.10."""
+    text = node.value
+    if node.style:
+        return text
     if text.lower() in ("", "~", "null"):
         return None
-    if verbatim:
+    if keys[:1] == ("variables",):
         return text
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    if number := re.fullmatch(r"[-+]?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?", text):
+    if number := _NUMBER.fullmatch(text):
         return float(text) if number[1] else int(text)
     return text

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from langgraph_ctx.errors import ContextError
-from langgraph_ctx.prompting.files import Document, PromptError, read_text, split_document
+from langgraph_ctx.prompting.files import Document, PromptError, read_prompt_file, split_document
 from langgraph_ctx.prompting.layers import Layer, read_layers
 from langgraph_ctx.prompting.rules import FileRule, Rule, check_field
 from langgraph_ctx.prompting.spelling import suggestion
@@ -65,7 +65,7 @@ def load_prompt(source: str | os.PathLike[str]) -> Prompt:
     if folder and not is_agent(folder):
         raise PromptError(folder, 0, f"has no {SYSTEM}. Add one, or give one agent's folder or a Markdown file.")
     files = {file.name.lower(): file for file in entries(folder)} if folder else {SYSTEM: path}
-    texts = {SYSTEM: read_text(files[SYSTEM])}
+    texts = {SYSTEM: read_prompt_file(files[SYSTEM])}
     document = split_document(files[SYSTEM], texts[SYSTEM], only=("variables", "withhold"))
     if line := document.lines.get("withhold"):
         raise PromptError(files[SYSTEM], line, "only a rule can withhold tools. Move this to a file in dynamic/.")
@@ -76,11 +76,11 @@ def load_prompt(source: str | os.PathLike[str]) -> Prompt:
 
     tools = {}
     if "tools.json" in files:
-        texts["tools.json"] = read_text(files["tools.json"])
+        texts["tools.json"] = read_prompt_file(files["tools.json"])
         tools = read_tools(files["tools.json"], texts["tools.json"])
     rules: dict[str, Rule] = {}
     for file in _rule_files(files["dynamic"]) if "dynamic" in files else ():
-        text = texts[f"dynamic/{file.relative_to(files['dynamic']).as_posix()}"] = read_text(file)
+        text = texts[f"dynamic/{file.relative_to(files['dynamic']).as_posix()}"] = read_prompt_file(file)
         rule = _read_rule(file, text, defaults)
         if rules.setdefault(rule.name, rule) is not rule:
             raise PromptError(file, 1, f"another rule is named {rule.name!r}. Rename one.")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from langgraph_ctx.prompting.files import Document, PromptError, line_at
+from langgraph_ctx.prompting.files import Document, PromptError
 from langgraph_ctx.prompting.template import Template, parse, rows, without_code
+from langgraph_ctx.support.text_file import line_at
 
 LAYERS = ("persona", "task", "constraints", "format")
 CRITICAL = "critical"

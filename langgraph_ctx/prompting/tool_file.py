@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from langgraph_ctx.prompting.files import DEEPEST, PromptError, line_at
+from langgraph_ctx.prompting.files import DEEPEST, PromptError, prompt_errors
 from langgraph_ctx.prompting.spelling import suggestion
+from langgraph_ctx.support.json_file import load_document
+from langgraph_ctx.support.text_file import line_at
 
 _SCHEMAS = ("parameters", "input_schema", "inputSchema")  # OpenAI, Anthropic, MCP
 _KEYS = ("name", "description", "pinned", *_SCHEMAS)
@@ -18,20 +20,10 @@ def read_tools(path: Path, text: str) -> dict[str, dict[str, Any]]:
     def fail(near: str, cause: str) -> PromptError:
         return PromptError(path, line_at(text, max(text.find(json.dumps(near, ensure_ascii=False)), 0)), cause)
 
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        made: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in made:
-                raise fail(key, f"{key!r} is given twice. Keep one.")
-            made[key] = value
-        return made
-
-    try:
-        data = json.loads(text, object_pairs_hook=unique, parse_int=float) if text.strip() else {}
-    except json.JSONDecodeError as error:
-        raise PromptError(path, error.lineno, f"is not JSON: {error.msg} (column {error.colno}).") from None
-    except RecursionError:
-        raise PromptError(path, 1, "is nested too deep.") from None
+    if not text.strip():
+        return {}
+    with prompt_errors():
+        data = load_document(text, path, unique_keys=True)
     if isinstance(data, dict):
         data.pop("$schema", None)
         if isinstance(data.get("tools"), list):

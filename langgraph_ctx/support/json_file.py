@@ -1,9 +1,7 @@
 """Reads the values of a JSON or JSON Lines file, and says on which line any part of one stands."""
 
-import gzip
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +9,15 @@ from typing import Any
 
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.support.text import printable
+from langgraph_ctx.support.text_file import FileError, line_at, read_text
 
 MAX_BYTES = 256 * 2**20  # after unpacking
 MAX_DEPTH = 100  # a checkpointer gives up at about twice this
 
 _SPACE = re.compile(r"[\s\ufeff]*")  # files joined with `cat` keep their byte order marks
+_KEY_OR_BRACE = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}]')
+_ROW_START = re.compile(r"[^\s\[\],]")
+_LONGEST_ROW = 20_000  # characters
 _PUNCTUATION = re.compile(r"[\s,:]*")
 # A checkpointer cannot store an integer beyond 64 bits, and its digits cost the same tokens as text.
 _DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 19 else digits)
@@ -44,9 +46,10 @@ class Located:
         return _error(self.file, self.text, position, problem)
 
 
-def read_values(file: Path) -> Iterator[Located]:
+def read_values(file: Path, *, unique_keys: bool = False) -> Iterator[Located]:
     """Each top-level value: one for a JSON file, one a line for JSON Lines."""
-    text = _read_text(file)
+    too_large = f"it holds more than {MAX_BYTES // 2**20} MiB. Split it, or replay a sample."
+    text = read_text(file, MAX_BYTES, too_large, allow_pipe=True)
     start = _skip(_SPACE, text, 0)
     while start < len(text):
         try:
@@ -56,8 +59,44 @@ def read_values(file: Path) -> Iterator[Located]:
             raise _syntax_error(file, text, start, error) from None
         except RecursionError:
             raise _error(file, text, start, f"the JSON is nested more than {MAX_DEPTH} levels deep.") from None
+        if unique_keys:
+            _refuse_repeated_keys(file, text, start, end)
         yield Located(value, file, text, start)
         start = _skip(_SPACE, text, end)
+
+
+def load_document(text: str, file: Path | str, *, unique_keys: bool = False) -> Any:
+    """The one value that a small file holds, as it is written."""
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise FileError(file, error.lineno, f"is not JSON ({_complaint(error)}).") from None
+    except RecursionError:
+        raise FileError(file, 1, "is nested too deep.") from None
+    except ValueError:
+        raise FileError(file, 0, "has a number with too many digits. Put it in quotes.") from None
+    if unique_keys:
+        _refuse_repeated_keys(file, text, 0, len(text))
+    return value
+
+
+def salvage_rows(text: str) -> Iterator[tuple[int, Any]]:
+    """Each row of JSON Lines or of an array, with its line. A damaged row is None, and reading goes on below it.
+
+    A fraction stays text, since the version 1.10 is not 1.1.
+    """
+    decoder = json.JSONDecoder(parse_float=str)
+    start, end, line = 0, 0, 1
+    while found := _ROW_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            # A decoding error counts the lines before it, so it must not see the whole file.
+            row, length = decoder.raw_decode(text[start : start + _LONGEST_ROW])
+            end = start + length
+        except (ValueError, RecursionError):
+            row, end = None, text.find("\n", start) + 1 or len(text)
+        yield line, row
 
 
 def parse(text: str) -> Any:
@@ -68,29 +107,21 @@ def parse(text: str) -> Any:
         return None
 
 
-def _read_text(file: Path) -> str:
-    with file.open("rb") as raw:
-        try:
-            data = (gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw).read(MAX_BYTES + 1)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ContextError(f"{file}: the gzip data is damaged or cut short ({error}).") from None
-    if len(data) > MAX_BYTES:
-        raise ContextError(f"{file}: it holds more than {MAX_BYTES // 2**20} MiB. Split it, or replay a sample.")
-    return decoded(file, data, "Save the file as JSON in UTF-8.")
-
-
-def decoded(file: Path, data: bytes, fix: str) -> str:
-    """From UTF-8, 16 or 32, with or without a byte-order mark."""
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(error.encoding, "replace")
-        problem = f"this is not {error.encoding.upper()} text ({error.reason}). {fix}"
-        raise _error(file, before, len(before), problem) from None
-
-
-def line_error(file: Path, line: int, problem: str) -> ContextError:
-    return ContextError(f"{file}, line {line}: {problem}")
+def _refuse_repeated_keys(file: Path | str, text: str, start: int, end: int) -> None:
+    """In text that is known to be JSON. A decoder's hook would find the key, but not its line."""
+    open_objects: list[set[str]] = []
+    for token in _KEY_OR_BRACE.finditer(text, start, end):
+        string, colon = token.groups()
+        if token[0] == "{":
+            open_objects.append(set())
+        elif token[0] == "}":
+            open_objects.pop()
+        elif colon:
+            key = json.loads(string)
+            if key in open_objects[-1]:
+                problem = f"{key[:80]!r} is given twice. Keep one, with a list for several values."
+                raise _error(file, text, token.start(), problem)
+            open_objects[-1].add(key)
 
 
 def _storable(value: Any, depth: int) -> Any:
@@ -109,12 +140,16 @@ def _syntax_error(file: Path, text: str, start: int, error: json.JSONDecodeError
     # A line that was cut short is noticed only on the next one.
     opened = text.count("\n", 0, start) + 1
     origin = f", in the value that opens on line {opened}" if opened != error.lineno else ""
-    problem = f"this is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno}{origin})."
+    problem = f"this is not valid JSON ({_complaint(error)}{origin})."
     return _error(file, text, error.pos, problem)
 
 
-def _error(file: Path, text: str, position: int, problem: str) -> ContextError:
-    return line_error(file, text.count("\n", 0, position) + 1, problem)
+def _complaint(error: json.JSONDecodeError) -> str:
+    return f"{error.msg.removesuffix(' at')} at column {error.colno}"
+
+
+def _error(file: Path | str, text: str, position: int, problem: str) -> FileError:
+    return FileError(file, line_at(text, position), problem)
 
 
 def _child(text: str, position: int, key: str | int) -> int:

@@ -104,7 +104,7 @@ def test_langsmith_rows(load, name, content):
         ("c.csv", "query,must_not_contain\nhello, world,x", "cell 3 is under no column"),
         ("c.csv", "query,must_not_contain\na,\"['x', 'y']\"", "not JSON"),
         ("c.csv", 'query,must_not_contain\n"a,x\nb,y', "line 2: this is not valid CSV"),
-        ("c.csv", "query,must_not_contain\ncafé,x".encode("cp1252"), "line 2.*UTF-8"),
+        ("c.csv", "query,must_not_contain\nはい。,x".encode("shift_jis"), "line 2.*UTF-8"),
         ("c.csv", "query;within_budget\na;8.000", "no separator"),
         ("c.csv", "question,answer\na,b", "no column 'query'"),
         ("c.yaml", "query: a\nexpected_args: {x: 1}", "needs one expected_tool"),

@@ -102,7 +102,7 @@ def test_the_hash_follows_each_file_but_not_line_ends_encoding_or_place(folder, 
     ("name", "content", "line", "cause"),
     [
         ("system.md", "", 1, "empty"),
-        ("system.md", b"Hi\ncaf\xe9", 2, "UTF-8"),
+        ("system.md", b"Hi\ncaf\x81", 2, "UTF-8"),
         ("system.md", "x" * 5_000_001, None, "over 5 MB"),
         ("system.md", "---\nname: x\nHi", 1, "never closed"),
         ("system.md", "---\nname: x\nvariables: {a: 1\n---\nHi", 3, "not YAML"),

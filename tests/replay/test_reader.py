@@ -151,7 +151,7 @@ def test_broken_arguments_and_results_saved_as_json_are_kept(read):
         (lines([OPENAI, {"turns": []}]), 'line 2: expected a conversation with "messages"'),
         ('{"messages":\n"hi"}', 'line 2: "messages" is "hi"'),
         ({"messages": OPENAI, "tools": ["weather"]}, "line 1: tool 1 cannot be read"),
-        (b"\n" + lines([{"role": "user", "content": "ø"}]).encode("cp1252"), "line 2: this is not UTF-8"),
+        (b"\n" + lines([{"role": "user", "content": "。"}]).encode("shift_jis"), "line 2: this is not UTF-8"),
         (gzip.compress(lines(OPENAI).encode())[:-20], "gzip data is damaged"),
         ("[" * 101 + "]" * 101, "line 1: .* more than 100 levels"),
         ("[" * 100_000, "line 1: .* more than 100 levels"),

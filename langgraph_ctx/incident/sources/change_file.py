@@ -1,25 +1,25 @@
 """Deployments and changes of configuration, from a JSON Lines or CSV file."""
 
-import csv
-import io
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.incident.evidence import Change, Missing, Period
 from langgraph_ctx.incident.sources.names import key_of
 from langgraph_ctx.incident.sources.protocols import SourceError
 from langgraph_ctx.incident.sources.recorded import changes_in
-from langgraph_ctx.incident.sources.text_file import read_text
 from langgraph_ctx.incident.sources.times import parse_time, zone_of
+from langgraph_ctx.support.csv_file import read_table
+from langgraph_ctx.support.json_file import salvage_rows
+from langgraph_ctx.support.text_file import FileError, read_text
 
 _MOST_BYTES = 64 * 2**20
-_TITLE_ROWS = 20
+_TOO_LARGE = f"it is over {_MOST_BYTES // 2**20} MB. Keep only what is recent in it."
+_JSON_START = re.compile(r'(?m)^[ \t\[]*\{\s*"|\A\s*[{\[]')
+_JSON_START_WITHIN = 2_000  # characters
 _COLUMNS = {
     "time": ("timestamp", "datetime", "deployedat", "time", "ts", "at", "when", "createdat", "finishedat", "date"),
     "service": ("service", "servicename", "app", "application", "component", "target", "name"),
@@ -40,13 +40,14 @@ class ChangeFile:
         self._path, self._timezone = Path(path).expanduser(), timezone
 
     def changes(self, period: Period, service: str | None = None) -> list[Change | Missing]:
-        text = read_text(self._path, _MOST_BYTES)
-        found, problems = [], []
-        is_json = re.search(r'(?m)^[ \t\[]*\{\s*"|\A\s*[{\[]', text[:2_000])
-        for line, row in _json_rows(text) if is_json else self._csv_rows(text):
+        found: list[Change] = []
+        problems: list[str] = []
+        for line, row in self._rows():
             try:
                 found.append(self._change(row))
             except ContextError as error:
+                if not problems:  # a file may have a million such rows
+                    log.warning("%s, line %d was not read.", self._path, line, exc_info=True)
                 problems.append(f"{self._path}, line {line}: {error}")
         more = f" {len(problems) - 1} more rows were not read." if len(problems) > 1 else ""
         missing = [Missing("changes", problems[0] + more)] if problems else []
@@ -67,38 +68,26 @@ class ChangeFile:
         fields["kind"] = "config" if re.search("conf|flag|setting", kind) else "deploy" if "deploy" in kind else kind
         return Change(time=parse_time(when, self._timezone), **{key: value[:500] for key, value in fields.items()})
 
+    def _rows(self) -> Rows:
+        try:
+            text = read_text(self._path, _MOST_BYTES, _TOO_LARGE)
+            if _JSON_START.search(text[:_JSON_START_WITHIN]):
+                yield from salvage_rows(text)
+            elif text.strip():
+                yield from self._csv_rows(text)
+        except FileError as error:
+            raise SourceError(str(error)) from None
+
     def _csv_rows(self, text: str) -> Rows:
-        if not text.strip():
-            return
-        try:
-            for delimiter in ",;\t|":
-                reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-                if header := next(filter(_is_header, islice(reader, _TITLE_ROWS)), None):
-                    break
-            else:
-                raise SourceError(f"{self._path} has no header row with a time and a service. Add `time,service`.")
-            for cells in reader:
-                if any(map(str.strip, cells[len(header) :])):
-                    yield reader.line_num, ContextError(f"too many cells. Quote any that has a {delimiter!r}.")
-                elif any(map(str.strip, cells)) and cells != header and not cells[0].startswith("#"):
-                    yield reader.line_num, dict(zip(header, cells, strict=False))
-        except csv.Error as error:
-            raise SourceError(f"{self._path} is not readable CSV: {error}. Check its quotes.") from None
-
-
-def _json_rows(text: str) -> Rows:
-    """JSON Lines, and with the same steps an array of objects, or objects spread over several lines."""
-    decoder, opening = json.JSONDecoder(parse_float=str), re.compile(r"[^\s\[\],]")
-    at, counted, line = 0, 0, 1
-    while found := opening.search(text, at):
-        line, counted = line + text.count("\n", counted, found.start()), found.start()
-        try:
-            # A decoding error counts the lines before it, so it must not see the whole file.
-            row, length = decoder.raw_decode(text[counted : counted + 20_000])
-            at = counted + length
-        except (ValueError, RecursionError):
-            row, at = None, text.find("\n", counted) + 1 or len(text)
-        yield line, row
+        table = read_table(text, self._path, _is_header, strict=False)
+        if table.header is None:
+            raise SourceError(f"{self._path} has no header row with a time and a service. Add `time,service`.")
+        header = table.header.cells
+        for line, cells in table.rows:
+            if any(cells[len(header) :]):
+                yield line, ContextError(f"too many cells. Quote any that has a {table.delimiter!r}.")
+            elif not cells[0].startswith("#"):
+                yield line, dict(zip(header, cells, strict=False))
 
 
 def _plain(column: str) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 import yaml
 
 from langgraph_ctx.incident.sources.protocols import SourceError
-from langgraph_ctx.incident.sources.text_file import read_text
+from langgraph_ctx.support.text_file import FileError, read_text
+from langgraph_ctx.support.yaml_file import YamlReader
 
 _MOST_BYTES = 2 * 2**20
 _MOST_EDGES = 200_000
@@ -16,24 +17,34 @@ _SHAPE = "Give each service with those it calls, as in `checkout: [payments, car
 
 def read_dependencies(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     """For each service, those that it calls. Compose's `services:` with `depends_on:` is read too."""
-    text = read_text(Path(path).expanduser(), _MOST_BYTES)
-    graph: dict[str, list[str]] = {}
-    edges = 0
+    file = Path(path).expanduser()
     try:
-        # Nodes, not values: a service called `no` or `007` keeps its name, and one listed twice keeps both lists.
-        for root in yaml.compose_all(text, yaml.SafeLoader):
-            for service, calls in _services(root):
-                names = _names(calls)
-                if (edges := edges + len(names) + 1) > _MOST_EDGES:
-                    raise SourceError(f"{path} has over {_MOST_EDGES:,} dependencies.")
-                graph[service] = list(dict.fromkeys([*graph.get(service, ()), *names]))
+        text = read_text(file, _MOST_BYTES, f"it is over {_MOST_BYTES // 2**20} MB. Keep only the services in it.")
+    except FileError as error:
+        raise SourceError(str(error)) from None
+    try:
+        graph = _graph(file, text)
+    except FileError as error:
+        raise SourceError(f"{error} {_SHAPE}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise SourceError(f"{path}, line {line}: {error.problem}. {_SHAPE}") from None
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
-        raise SourceError(f"{path} is not readable YAML. {_SHAPE}") from None
     if not graph:
         raise SourceError(f"{path} names no services. {_SHAPE}")
+    return graph
+
+
+def _graph(file: Path, text: str) -> dict[str, list[str]]:
+    graph: dict[str, list[str]] = {}
+    edges = 0
+    # Nodes, not values: a service called `no` or `007` keeps its name, and one listed twice keeps both lists.
+    for root in YamlReader(file).documents(text):
+        for service, calls in _services(root):
+            names = _names(calls)
+            edges += len(names) + 1
+            if edges > _MOST_EDGES:
+                raise SourceError(f"{file} has over {_MOST_EDGES:,} dependencies.")
+            graph[service] = list(dict.fromkeys([*graph.get(service, ()), *names]))
     return graph
 
 

@@ -2,8 +2,6 @@
 
 import csv
 import glob
-import gzip
-import io
 import os
 import re
 import time
@@ -16,6 +14,7 @@ from langgraph_ctx.incident.evidence import LogLine, Missing, Period, stamp
 from langgraph_ctx.incident.sources.log_events import csv_records, events
 from langgraph_ctx.incident.sources.names import is_wanted, without_replica
 from langgraph_ctx.incident.sources.times import LineClock, zone_of
+from langgraph_ctx.support.text_file import stream_text
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -95,17 +94,15 @@ class LogFiles:
 
 def _lines(file: Path, deadline: float, tail: list[str]) -> Iterator[str]:
     """The start of each line. `tail` is left with the last."""
-    with file.open("rb") as raw:
-        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-            whole = True
-            while line := text.readline(_LONGEST_LINE):
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-                if whole and not line.isspace():
-                    tail[0] = line
-                    yield re.sub(r"\x1b\[[\d;]*m", "", line) if "\x1b" in line else line
-                whole = line[-1] == "\n"
+    with stream_text(file) as text:
+        whole = True
+        while line := text.readline(_LONGEST_LINE):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            if whole and not line.isspace():
+                tail[0] = line
+                yield re.sub(r"\x1b\[[\d;]*m", "", line) if "\x1b" in line else line
+            whole = line[-1] == "\n"
 
 
 def _files(path: Path) -> list[Path]:
