@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from langgraph_ctx.errors import log
 from langgraph_ctx.support.timeouts import finished, start
 
 T = TypeVar("T")
@@ -68,6 +69,7 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
             try:
                 loop.run_forever()
             except SystemExit:  # raised in a task of the target's, which still gets it
+                log.warning("A task of the target called sys.exit.", exc_info=True)
                 continue
 
     threading.Thread(target=serve, daemon=True).start()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.errors import ContextError, cause, log
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS, PER_TURN, expectations_in
 from langgraph_ctx.evaluation.checks import CHECKS, CannotCheck, Price, Subject, quote, rates_of
 from langgraph_ctx.evaluation.judging import judge_model, verdict
@@ -115,6 +115,7 @@ def _checked(subject: Subject, prefix: str = "") -> Sequence[Feedback]:
             passed, comment = check(subject, subject.expected[key])
             results.append({"key": prefix + key, "score": passed, "comment": comment})
         except Exception as error:
+            log.warning("%s could not be checked.", prefix + key, exc_info=True)
             results.append(_unchecked(prefix + key, str(error) if isinstance(error, CannotCheck) else cause(error)))
     return results
 

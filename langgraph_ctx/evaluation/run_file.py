@@ -9,7 +9,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import IO, Any
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.evaluation.results import Check, Report, Result
 from langgraph_ctx.support.stored import check_format
 from langgraph_ctx.support.text import checksum
@@ -92,5 +92,6 @@ def git_commit() -> str | None:
     try:
         commit, edits = git("rev-parse", "HEAD"), git("diff", "--no-ext-diff", "--no-textconv", "HEAD", "--")
     except (OSError, subprocess.SubprocessError):
+        log.warning("The git commit is not known, so the run will not name it.", exc_info=True)
         return None
     return f"{commit}+{checksum(edits, 3)}" if edits else commit

@@ -17,7 +17,7 @@ from typing import Any
 
 from langsmith import schemas
 
-from langgraph_ctx.errors import ContextError, ContextWarning
+from langgraph_ctx.errors import ContextError, ContextWarning, log
 from langgraph_ctx.evaluation import run_file
 from langgraph_ctx.evaluation.background import within
 from langgraph_ctx.evaluation.baseline import compare
@@ -141,6 +141,7 @@ class _Runner:
                     traced.add_metadata({"prompt_hash": attempt.seen.prompt_hash, **attempt.seen.settings})
                     traced.end(outputs=outputs)
         except BaseException as raised:  # this is no main thread, so even an exit or a cancellation is the target's
+            log.warning("The target failed on case %r.", case.id, exc_info=True)
             error = located(raised)
         seconds, seen = time.perf_counter() - clock, attempt.seen
         checks: list[Check] = []

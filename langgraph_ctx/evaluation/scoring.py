@@ -11,7 +11,7 @@ from typing import Any
 from langsmith import schemas
 from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.evaluation.background import settled, within
 from langgraph_ctx.evaluation.case_keys import EXPECTATIONS, PER_TURN
 from langgraph_ctx.evaluation.cases import Case
@@ -44,6 +44,7 @@ class Scorer:
             try:
                 results += _evaluated(evaluator, run.model_copy(deep=True), example(case), timeout)
             except (Exception, SystemExit) as error:
+                log.warning("The evaluator %s failed.", name, exc_info=True)
                 results.append(EvaluationResult(key=name, comment=located(error), extra={"error": True}))
         return results
 

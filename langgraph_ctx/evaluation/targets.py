@@ -13,7 +13,7 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.evaluation.background import settled
 from langgraph_ctx.evaluation.cases import is_conversation
 from langgraph_ctx.evaluation.importing import imported, located
@@ -71,6 +71,7 @@ class Target:
             except NotImplementedError as error:
                 if "sync" not in str(error).lower():
                     raise
+                log.warning("The target cannot run async, so it is run sync.", exc_info=True)
             self._sync_only = True
             attempt.restart()
         return self._run_graph(attempt, lambda graph, *a, **k: graph.invoke(*a, **k))

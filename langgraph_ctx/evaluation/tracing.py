@@ -13,7 +13,7 @@ import langsmith
 from langsmith import utils
 from langsmith.evaluation import EvaluationResult
 
-from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.errors import ContextError, cause, log
 from langgraph_ctx.evaluation.cases import Case
 from langgraph_ctx.evaluation.outputs import plain
 from langgraph_ctx.support.text import checksum
@@ -142,6 +142,7 @@ class Upload:
                     extra=result.extra,
                 )
         except Exception as error:  # the local result must still be saved
+            log.warning("Feedback could not be sent to LangSmith.", exc_info=True)
             self._failures.append(error)
 
     def close(self) -> None:

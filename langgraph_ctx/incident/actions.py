@@ -1,6 +1,5 @@
 """What the graph may touch, and the commands that it may run once a person has approved."""
 
-import contextlib
 import os
 import re
 import signal
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.incident.evidence import Change
 
 COMMANDS = ("restart", "rollback", "rollback_config")
@@ -100,11 +99,13 @@ class Actions:
                     start_new_session=True,
                 )
             except OSError as error:
+                log.warning("%s could not be started.", command[0], exc_info=True)
                 return {"status": "failed", "detail": f"{command[0]} could not be started: {error.strerror}."}
             try:
                 code = process.wait(self.timeout)
                 status, detail = "failed" if code else "done", f"The command ended with exit code {code}."
             except subprocess.TimeoutExpired:
+                log.warning("%s was stopped after %g s.", command[0], self.timeout, exc_info=True)
                 _kill(process)
                 status, detail = "unknown", f"The command was stopped after {self.timeout:g} s. Check its effect."
             output.seek(max(os.fstat(output.fileno()).st_size - OUTPUT_BYTES, 0))
@@ -120,8 +121,10 @@ def is_yes(answer: object) -> bool:
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
     if sys.platform != "win32":
-        with contextlib.suppress(OSError):
+        try:
             os.killpg(process.pid, signal.SIGKILL)
+        except OSError:
+            log.warning("The processes that the command started could not be stopped.", exc_info=True)
     process.kill()
     process.wait()
 

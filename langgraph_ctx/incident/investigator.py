@@ -10,7 +10,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command, interrupt
 
 from langgraph_ctx.engineer import ContextEngineer
-from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.errors import ContextError, cause, log
 from langgraph_ctx.incident.actions import is_yes
 from langgraph_ctx.incident.state import IncidentState, Json
 from langgraph_ctx.incident.tool_node import failing_tools
@@ -71,4 +71,5 @@ def _model_failed(error: Exception) -> Json:
     """The provider may be part of the outage, and the first pass is still worth having."""
     if isinstance(error, ContextError | GraphBubbleUp):
         raise error
+    log.warning("The model failed, so the report is that of the first pass.", exc_info=error)
     return {"stopped": f"The model failed. {cause(error)}"}

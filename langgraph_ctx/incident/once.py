@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.errors import cause
+from langgraph_ctx.errors import cause, log
 from langgraph_ctx.storage.store import ROOT, label, put, run, scan, value_of
 
 _UNKNOWN = {
@@ -31,6 +31,7 @@ def at_most_once(store: BaseStore, key: str, action: Callable[[], dict[str, Any]
             run(store, [put(namespace, mine, {})])
             earlier = others()
     except Exception as error:  # Each store has its own errors.
+        log.warning("An attempt at an action could not be stored.", exc_info=True)
         return {"status": "refused", "detail": f"The attempt could not be stored, so it was not made. {cause(error)}"}
     if earlier:
         return next(filter(None, earlier), _UNKNOWN)
@@ -38,5 +39,6 @@ def at_most_once(store: BaseStore, key: str, action: Callable[[], dict[str, Any]
     try:
         run(store, [put(namespace, mine, result)])
     except Exception as error:  # The command has run, and the person must hear how it went.
+        log.warning("The result of an action could not be stored.", exc_info=True)
         return {**result, "detail": f"{result['detail']} The result could not be stored. {cause(error)}"}
     return result

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.incident.actions import Namespace, Refused
 from langgraph_ctx.incident.evidence import Alert, Missing, Period
 from langgraph_ctx.incident.sources import Sources, parse_alerts, parse_time
@@ -60,6 +60,7 @@ def _alerts(state: IncidentState, namespace: Namespace | None) -> list[Alert]:
                 namespace.check(alert.service, alert.labels.get("namespace"))
             allowed.append(alert)
         except Refused as refusal:
+            log.warning("An alert is outside the namespace.", exc_info=True)
             refusals.append(refusal)
     if not allowed:
         raise refusals[0]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from langgraph_ctx.errors import log
 from langgraph_ctx.incident.actions import Actions, Namespace, Refused
 from langgraph_ctx.incident.evidence import Brief, Change, stamp
 from langgraph_ctx.incident.state import Json
@@ -54,6 +55,7 @@ def recommend(brief: Brief, action: str, service: str | None, change: Change | N
     try:
         return {**result, "command": policy.command(brief, action, service, change), "refused": None}
     except Refused as refusal:
+        log.warning("No command can be offered for the recommended action.", exc_info=True)
         return {**result, "command": None, "refused": str(refusal)}
 
 

@@ -15,7 +15,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from langgraph_ctx.compress.shrink import shrink
-from langgraph_ctx.errors import cause
+from langgraph_ctx.errors import cause, log
 from langgraph_ctx.incident.actions import Namespace, Refused
 from langgraph_ctx.incident.state import IncidentState
 from langgraph_ctx.incident.tools import CONCLUDE, FIRST_PASS
@@ -70,6 +70,7 @@ class _Rules:
 def _raised(request: ToolCallRequest, error: Exception) -> Any:
     if isinstance(error, GraphBubbleUp):  # a tool's own interrupt
         raise error
+    log.warning("The tool %s failed.", request.tool_call["name"], exc_info=error)
     if isinstance(error, Refused):
         return _error(request, f"Refused: {error}")
     return _failed(request, str(error) if isinstance(error, ToolException) else cause(error))

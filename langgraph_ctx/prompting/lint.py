@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.prompting.files import PromptError
 from langgraph_ctx.prompting.folder import MARKDOWN, SYSTEM, Prompt, entries, is_agent, load_prompt
 from langgraph_ctx.prompting.layers import CRITICAL, LAYERS, REMINDER, Layer
@@ -71,6 +71,7 @@ def check(source: Path, max_tokens: int, count: Count) -> Checked:
     try:
         prompt = load_prompt(source)
     except PromptError as error:
+        log.warning("The prompt %s could not be loaded.", source, exc_info=True)
         finding = Finding("error", "malformed", error.path, error.line, error.cause)
         return Checked(str(source), source.name, findings=[finding])
     texts = {layer: layer.render(None, None, strict=False) for layer in prompt.layers}

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import numpy as np
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.incident.analysis.finding import Finding, Role
 from langgraph_ctx.incident.analysis.log_counts import LogCounts
 from langgraph_ctx.incident.analysis.log_findings import log_findings
@@ -108,6 +108,7 @@ def _tracks(sources: Sources, period: Period, services: Services, missing: list[
         try:
             track = track_of(series)
         except (ValueError, TypeError):
+            log.warning("The series %s of %s is left out.", series.name, series.service, exc_info=True)
             missing.append(Missing("metrics", f"{series.service} {series.name} does not have a number for each time."))
             continue
         if track:

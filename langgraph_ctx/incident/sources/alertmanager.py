@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.incident.evidence import Alert, Period
 from langgraph_ctx.incident.sources.endpoint import Endpoint
 from langgraph_ctx.incident.sources.names import is_wanted, service_in
@@ -46,6 +46,7 @@ def _firing(rows: list[Mapping[str, Any]]) -> Iterator[Alert]:
         try:
             time = parse_time(row.get("startsAt") or row.get("activeAt") or 0)
         except ContextError:
+            log.warning("An alert has no start time that can be read.", exc_info=True)
             time = 0.0
         yield Alert(labels.get("alertname", "alert"), service_in(labels), time, summary[:1_000], labels)
 

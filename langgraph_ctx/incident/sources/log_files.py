@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.incident.evidence import LogLine, Missing, Period, stamp
 from langgraph_ctx.incident.sources.log_events import csv_records, events
 from langgraph_ctx.incident.sources.names import is_wanted, without_replica
@@ -61,9 +61,11 @@ class LogFiles:
                 try:
                     yield from self._read(file, owner, period, service, deadline)
                 except TimeoutError:
+                    log.warning("Reading logs stopped in %s.", file, exc_info=True)
                     yield Missing("logs", f"Reading stopped in {file} after {self._timeout:g} s. Name fewer files.")
                     return
                 except (OSError, EOFError, zlib.error, csv.Error) as error:
+                    log.warning("%s could not be read to its end.", file, exc_info=True)
                     reason = getattr(error, "strerror", None) or error
                     yield Missing("logs", f"{file} could not be read to its end: {reason}.")
 

@@ -4,12 +4,11 @@ import math
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import httpx
 
-from langgraph_ctx.errors import ContextError
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.incident.evidence import Missing, Period, Series
 from langgraph_ctx.incident.sources.endpoint import Endpoint, Refused
 from langgraph_ctx.incident.sources.names import SERVICE_LABELS, is_wanted, without_replica
@@ -87,10 +86,12 @@ class _Reading:
         self._deadline = time.monotonic() + _TIMEOUTS_PER_READ * endpoint.timeout
 
     def values_of(self, label: str, period: Period) -> set[str] | None:
-        with suppress(Refused):
+        try:
             values = self._get(f"label/{label}/values", start=period.start, end=period.end)
             if isinstance(values, list):
                 return set(map(str, values))
+        except Refused:
+            log.warning("Prometheus did not list the values of %s.", label, exc_info=True)
         return None
 
     def scrape_interval(self, period: Period, names: set[str] | None, queries: list[Query]) -> float | None:
@@ -98,12 +99,14 @@ class _Reading:
         used = set(re.findall(r"[\w:]+", " ".join(query.text for query in queries)))
         metric = "up" if not names or "up" in names else min(names & used, default="up")
         for seconds in (20, 300):
-            with suppress(Refused, *_MALFORMED):
+            try:
                 data = self._get(
                     "query", query=f"quantile(0.25, count_over_time({metric}[{seconds}s]))", time=period.end
                 )
                 if (count := float(data["result"][0]["value"][1])) >= 4:
                     return max(seconds / count, 1.0)
+            except (Refused, *_MALFORMED):
+                log.warning("Prometheus gave no scrape interval over %d s.", seconds, exc_info=True)
         return None
 
     def run(
@@ -125,9 +128,11 @@ class _Reading:
                 else:
                     found = self._range(query, text, bounds, "")
             except Refused as error:
+                log.warning("Prometheus did not answer the query %s.", query.name, exc_info=True)
                 yield Missing("metrics", f"{query.name}: {error}")
                 continue
             except SourceError as error:
+                log.warning("Prometheus stopped answering.", exc_info=True)
                 yield Missing("metrics", f"{error} {len(queries) - at} of {len(queries)} queries were not answered.")
                 return
             if len(found) > _MOST_SERIES:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
-from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.errors import ContextError, cause, log
 from langgraph_ctx.incident.evidence import Alert, Change, LogLine, Missing, Period, Series
 
 T = TypeVar("T")
@@ -56,4 +56,5 @@ def readable(name: str, read: Callable[[], Iterable[T | Missing]], missing: list
             else:
                 yield item
     except Exception as error:  # A user's own source may raise anything.
+        log.warning("The %s could not be read.", name, exc_info=True)
         missing.append(Missing(name, str(error) if isinstance(error, ContextError) else cause(error)))
