@@ -15,6 +15,9 @@ class Change:
     before: str  # passes out of answers
     after: str
 
+    def to_json(self) -> dict[str, Any]:
+        return {"case": self.case, "kind": self.kind, "before": self.before, "after": self.after}
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -26,6 +29,14 @@ class Comparison:
     @property
     def regressions(self) -> list[Change]:
         return [change for change in self.changes if change.kind == "worse"]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "changes": [one.to_json() for one in self.changes],
+            "unchanged": self.unchanged,
+            "pass_rate": self.pass_rate,
+            "differs": self.differs,
+        }
 
 
 def compare(before: Report, after: Report) -> Comparison:

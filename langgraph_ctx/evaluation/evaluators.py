@@ -9,7 +9,7 @@ from langgraph_ctx.evaluation.case_keys import EXPECTATIONS, PER_TURN, expectati
 from langgraph_ctx.evaluation.checks import CHECKS, CannotCheck, Price, Subject, quote, rates_of
 from langgraph_ctx.evaluation.judging import judge_model, verdict
 from langgraph_ctx.evaluation.outputs import as_outputs, plain, reply_in, tool_calls_in
-from langgraph_ctx.evaluation.watch import SEEN, ModelCall, Seen, Turn
+from langgraph_ctx.evaluation.watch import SEEN, Seen, Turn
 
 Evaluator = Callable[..., Any]
 Feedback = dict[str, Any]
@@ -145,8 +145,7 @@ def _seen(run: Any, example: Any) -> Seen:
     if getattr(run, "error", None):
         return Seen()
     if saved := (run.extra or {}).get(SEEN):
-        turns = [Turn(**{**turn, "calls": [ModelCall(**call) for call in turn["calls"]]}) for turn in saved["turns"]]
-        return Seen(**{**saved, "turns": turns})
+        return Seen.from_json(saved)
     outputs, inputs = as_outputs(run.outputs or {}), example.inputs or {}
     made = tool_calls_in(outputs, inputs)
     return Seen([Turn(reply_in(outputs, inputs), made or [], traced=made is not None)])

@@ -2,7 +2,6 @@
 
 import uuid
 from contextlib import nullcontext
-from dataclasses import asdict
 from typing import Any
 
 import langsmith
@@ -39,7 +38,7 @@ def evaluate_in_langsmith(
             with guard():
                 outputs = played.run(attempt)
             if tree is not None:
-                tree.extra[SEEN] = asdict(attempt.seen)
+                tree.extra[SEEN] = attempt.seen.to_json()
             return outputs
 
         data = [example(case) for case in loaded]

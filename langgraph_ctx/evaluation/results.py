@@ -1,8 +1,11 @@
 """The results of an eval run, and the figures drawn from them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
+
+from langgraph_ctx.support.stored import Fields
 
 if TYPE_CHECKING:
     from langgraph_ctx.evaluation.baseline import Comparison
@@ -25,6 +28,19 @@ class Check:
     status: Status | Literal["noted"]  # noted: a label or comment, with no score
     comment: str = ""
     score: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"key": self.key, "status": self.status, "comment": self.comment, "score": self.score}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Check":
+        with Fields(data, "A check") as stored:
+            return cls(
+                key=stored.required("key"),
+                status=stored.required("status"),
+                comment=stored.optional("comment", ""),
+                score=stored.optional("score"),
+            )
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,44 @@ class Result:
     def problems(self) -> list[str]:
         found = [f"{c.key}: {c.comment or f'scored {c.score}'}" for c in self.checks if c.status in ("failed", "error")]
         return [self.error, *found] if self.error else found
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "case": self.case,
+            "repeat": self.repeat,
+            "fingerprint": self.fingerprint,
+            "status": self.status,
+            "checks": [one.to_json() for one in self.checks],
+            "error": self.error,
+            "inputs": self.inputs,
+            "turns": self.turns,
+            "usage": self.usage,
+            "seconds": self.seconds,
+            "thread": self.thread,
+            "prompt_hash": self.prompt_hash,
+            "settings": self.settings,
+            "git_commit": self.git_commit,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Result":
+        with Fields(data, "A result") as stored:
+            return cls(
+                case=stored.required("case"),
+                repeat=stored.required("repeat"),
+                fingerprint=stored.required("fingerprint"),
+                status=stored.required("status"),
+                checks=[Check.from_json(row) for row in stored.required("checks")],
+                error=stored.optional("error"),
+                inputs=stored.optional("inputs", {}),
+                turns=stored.required("turns"),
+                usage=stored.required("usage"),
+                seconds=stored.optional("seconds", 0.0),
+                thread=stored.optional("thread", ""),
+                prompt_hash=stored.optional("prompt_hash"),
+                settings=stored.required("settings"),
+                git_commit=stored.optional("git_commit"),
+            )
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,11 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
 from pathlib import Path
 from typing import IO, Any
 
 from langgraph_ctx.errors import ContextError, log
-from langgraph_ctx.evaluation.results import Check, Report, Result
+from langgraph_ctx.evaluation.results import Report, Result
 from langgraph_ctx.support.stored import check_format
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.support.text_file import read_text
@@ -44,6 +43,8 @@ def load_run(path: str | os.PathLike[str]) -> Report:
         for row in [*head.get("results", ()), *(_parsed(line) for line in lines[1:] if line.strip())]:
             result = _result(row)
             results[result.case, result.repeat] = result
+    except ContextError as error:
+        raise ContextError(f"{file}: {error}") from None
     except (TypeError, KeyError, ValueError):
         raise ContextError(f"{file}: result {len(results) + 1} is damaged. Delete its line, or run again.") from None
     return Report(head["run"], list(results.values()))
@@ -59,8 +60,7 @@ def _parsed(text: str) -> Any:
 def _result(row: Any) -> Result:
     if row["status"] not in ("passed", "failed", "error") or not all(isinstance(row[k], t) for k, t in _TYPES.items()):
         raise ValueError
-    known = {field.name: row[field.name] for field in fields(Result) if field.name in row}
-    return Result(**{**known, "checks": [Check(**check) for check in row["checks"]]})
+    return Result.from_json(row)
 
 
 @contextmanager
@@ -78,7 +78,7 @@ def writing(file: Path, run: dict[str, Any], kept: list[Result]) -> Iterator[IO[
 
 
 def append(out: IO[str], result: Result) -> None:
-    out.write(json.dumps(asdict(result)) + "\n")
+    out.write(json.dumps(result.to_json()) + "\n")
     out.flush()
 
 

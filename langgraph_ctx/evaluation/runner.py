@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -155,7 +155,7 @@ class _Runner:
                 end_time=datetime.now(UTC),
                 inputs=plain(case.inputs),
                 outputs=outputs,
-                extra={SEEN: plain(asdict(seen))},
+                extra={SEEN: plain(seen.to_json())},
             )
             feedback = self.scorer.feedback(run, case, self.options.timeout)
             checks = [as_check(item, self.options.pass_score) for item in feedback]

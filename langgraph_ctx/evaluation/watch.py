@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +15,14 @@ from langchain_core.tracers.context import register_configure_hook
 
 from langgraph_ctx.providers.billing import Meter
 from langgraph_ctx.providers.usage import reported_usage
+from langgraph_ctx.support.stored import Fields
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.window.messages import calls, readable, role, text_of
 from langgraph_ctx.window.schemas import Schemas
 from langgraph_ctx.window.tokens import TokenCounter
 
 SEEN = "langgraph_ctx"  # the key of a LangSmith run's `extra` that holds what was seen
+_WATCHED = "What was seen of the run"
 
 _watching: contextvars.ContextVar[BaseCallbackHandler | None] = contextvars.ContextVar("ctx_watch", default=None)
 register_configure_hook(_watching, inheritable=True)
@@ -39,6 +41,36 @@ class ModelCall:
     internal: bool = False  # made by the pipeline itself, such as a summarizer's
     failed: bool = False
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "input": self.input,
+            "cached": self.cached,
+            "budget": self.budget,
+            "model": self.model,
+            "output": self.output,
+            "cache_write": self.cache_write,
+            "reported": self.reported,
+            "cache_reported": self.cache_reported,
+            "internal": self.internal,
+            "failed": self.failed,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "ModelCall":
+        with Fields(data, _WATCHED) as stored:
+            return cls(
+                input=stored.required("input"),
+                cached=stored.required("cached"),
+                budget=stored.required("budget"),
+                model=stored.required("model"),
+                output=stored.required("output"),
+                cache_write=stored.required("cache_write"),
+                reported=stored.required("reported"),
+                cache_reported=stored.required("cache_reported"),
+                internal=stored.required("internal"),
+                failed=stored.required("failed"),
+            )
+
 
 @dataclass
 class Turn:
@@ -48,6 +80,28 @@ class Turn:
     visible: str | None = None  # the text of the last request
     paused: bool = False
     traced: bool = False  # whether a tool call would have been noticed
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "response": self.response,
+            "tool_calls": self.tool_calls,
+            "calls": [one.to_json() for one in self.calls],
+            "visible": self.visible,
+            "paused": self.paused,
+            "traced": self.traced,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Turn":
+        with Fields(data, _WATCHED) as stored:
+            return cls(
+                response=stored.required("response"),
+                tool_calls=stored.required("tool_calls"),
+                calls=[ModelCall.from_json(row) for row in stored.required("calls")],
+                visible=stored.required("visible"),
+                paused=stored.required("paused"),
+                traced=stored.required("traced"),
+            )
 
 
 @dataclass
@@ -70,6 +124,24 @@ class Seen:
     @property
     def calls(self) -> list[ModelCall]:
         return [call for turn in self.turns for call in turn.calls if not call.failed]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "turns": [one.to_json() for one in self.turns],
+            "tools": self.tools,
+            "prompt_hash": self.prompt_hash,
+            "settings": self.settings,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Seen":
+        with Fields(data, _WATCHED) as stored:
+            return cls(
+                turns=[Turn.from_json(row) for row in stored.required("turns")],
+                tools=stored.required("tools"),
+                prompt_hash=stored.required("prompt_hash"),
+                settings=stored.required("settings"),
+            )
 
 
 class Watcher(BaseCallbackHandler):

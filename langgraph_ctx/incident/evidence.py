@@ -1,13 +1,14 @@
 """What sources give, and the brief that the first pass makes of it. Every time is in seconds since the epoch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from langgraph_ctx.support.stored import check_format
+from langgraph_ctx.support.stored import Fields, check_format
 
 FORMAT = 1
+_BRIEF = "The incident brief"
 
 
 def number(value: float) -> str:
@@ -79,12 +80,48 @@ class Change:
         return f"{stamp(self.time)} {self.kind} of {self.service or 'an unnamed service'}{version}{author}{summary}"
 
 
+def change_to_json(change: Change) -> dict[str, Any]:
+    return {
+        "service": change.service,
+        "time": change.time,
+        "kind": change.kind,
+        "summary": change.summary,
+        "version": change.version,
+        "previous": change.previous,
+        "author": change.author,
+    }
+
+
+def _change_from_json(data: Mapping[str, Any]) -> Change:
+    with Fields(data, _BRIEF) as stored:
+        return Change(
+            service=stored.required("service"),
+            time=stored.required("time"),
+            kind=stored.required("kind"),
+            summary=stored.required("summary"),
+            version=stored.required("version"),
+            previous=stored.required("previous"),
+            author=stored.required("author"),
+        )
+
+
 @dataclass(frozen=True)
 class Missing:
     """Evidence that could not be had. It says nothing about health."""
 
     source: str
     reason: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"source": self.source, "reason": self.reason}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Missing":
+        with Fields(data, _BRIEF) as stored:
+            return cls(
+                source=stored.required("source"),
+                reason=stored.required("reason"),
+            )
 
 
 @dataclass(frozen=True)
@@ -94,6 +131,19 @@ class Evidence:
     """metrics, logs, changes, alerts or dependencies."""
     service: str
     text: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"handle": self.handle, "source": self.source, "service": self.service, "text": self.text}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Evidence":
+        with Fields(data, _BRIEF) as stored:
+            return cls(
+                handle=stored.required("handle"),
+                source=stored.required("source"),
+                service=stored.required("service"),
+                text=stored.required("text"),
+            )
 
 
 @dataclass(frozen=True)
@@ -107,6 +157,29 @@ class Suspect:
     evidence: tuple[str, ...]
     change: Change | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "service": self.service,
+            "score": self.score,
+            "confidence": self.confidence,
+            "reason": self.reason,
+            "evidence": list(self.evidence),
+            "change": self.change and change_to_json(self.change),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Suspect":
+        with Fields(data, _BRIEF) as stored:
+            change = stored.required("change")
+            return cls(
+                service=stored.required("service"),
+                score=stored.required("score"),
+                confidence=stored.required("confidence"),
+                reason=stored.required("reason"),
+                evidence=tuple(stored.required("evidence")),
+                change=change and _change_from_json(change),
+            )
+
 
 @dataclass(frozen=True)
 class Event:
@@ -115,6 +188,26 @@ class Event:
     source: str
     text: str
     handle: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "time": self.time,
+            "service": self.service,
+            "source": self.source,
+            "text": self.text,
+            "handle": self.handle,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Event":
+        with Fields(data, _BRIEF) as stored:
+            return cls(
+                time=stored.required("time"),
+                service=stored.required("service"),
+                source=stored.required("source"),
+                text=stored.required("text"),
+                handle=stored.required("handle"),
+            )
 
 
 @dataclass(frozen=True)
@@ -130,6 +223,34 @@ class Signal:
     handle: str
     times: tuple[float, ...]
     values: tuple[float, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "service": self.service,
+            "name": self.name,
+            "kind": self.kind,
+            "before": self.before,
+            "after": self.after,
+            "onset": self.onset,
+            "handle": self.handle,
+            "times": list(self.times),
+            "values": list(self.values),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Signal":
+        with Fields(data, _BRIEF) as stored:
+            return cls(
+                service=stored.required("service"),
+                name=stored.required("name"),
+                kind=stored.required("kind"),
+                before=stored.required("before"),
+                after=stored.required("after"),
+                onset=stored.required("onset"),
+                handle=stored.required("handle"),
+                times=tuple(stored.required("times")),
+                values=tuple(stored.required("values")),
+            )
 
 
 @dataclass(frozen=True)
@@ -151,34 +272,35 @@ class Brief:
     """Every service that some source knows."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **_plain(asdict(self))}
+        return {
+            "format": FORMAT,
+            "query": self.query,
+            "period": [self.period.start, self.period.end],
+            "service": self.service,
+            "onset": self.onset,
+            "suspects": [one.to_json() for one in self.suspects],
+            "evidence": [one.to_json() for one in self.evidence],
+            "timeline": [one.to_json() for one in self.timeline],
+            "signals": [one.to_json() for one in self.signals],
+            "changes": [change_to_json(one) for one in self.changes],
+            "missing": [one.to_json() for one in self.missing],
+            "services": list(self.services),
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Brief":
-        check_format(data.get("format"), FORMAT, "The incident brief")
-        return cls(
-            query=data["query"],
-            period=Period(*data["period"]),
-            service=data["service"],
-            onset=data["onset"],
-            suspects=tuple(
-                Suspect(**{**_frozen(row), "change": row["change"] and Change(**row["change"])})
-                for row in data["suspects"]
-            ),
-            evidence=tuple(Evidence(**row) for row in data["evidence"]),
-            timeline=tuple(Event(**row) for row in data["timeline"]),
-            signals=tuple(Signal(**_frozen(row)) for row in data["signals"]),
-            changes=tuple(Change(**row) for row in data["changes"]),
-            missing=tuple(Missing(**row) for row in data["missing"]),
-            services=tuple(data["services"]),
-        )
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
-
-
-def _frozen(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+        with Fields(data, _BRIEF) as stored:
+            check_format(stored.optional("format"), FORMAT, _BRIEF)
+            return cls(
+                query=stored.required("query"),
+                period=Period(*stored.required("period")),
+                service=stored.required("service"),
+                onset=stored.required("onset"),
+                suspects=tuple(map(Suspect.from_json, stored.required("suspects"))),
+                evidence=tuple(map(Evidence.from_json, stored.required("evidence"))),
+                timeline=tuple(map(Event.from_json, stored.required("timeline"))),
+                signals=tuple(map(Signal.from_json, stored.required("signals"))),
+                changes=tuple(map(_change_from_json, stored.required("changes"))),
+                missing=tuple(map(Missing.from_json, stored.required("missing"))),
+                services=tuple(stored.required("services")),
+            )

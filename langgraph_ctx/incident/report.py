@@ -1,11 +1,10 @@
 """The report's data, from the first pass and from what is left of the model's conclusion after checking."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from langgraph_ctx.incident.citations import SUMMARY_WORDS, citation_problem
-from langgraph_ctx.incident.evidence import Brief, Change, Suspect, stamp
+from langgraph_ctx.incident.evidence import Brief, Change, Suspect, change_to_json, stamp
 from langgraph_ctx.incident.recommendation import Policy, computed_action, recommend, related_change
 from langgraph_ctx.incident.state import Json
 from langgraph_ctx.incident.tools import CONCLUDE
@@ -40,7 +39,7 @@ def build_report(state: Mapping[str, Any], thread: str | None, policy: Policy) -
         "recommendation": {**recommend(brief, action, first, change, policy), "change": change and _change(change)},
         "outcome": None,
         "check_by_hand": (by_model and conclusion["check_by_hand"]) or _checks(brief, first, action, missing),
-        "timeline": [{**asdict(event), "time": stamp(event.time)} for event in brief.timeline],
+        "timeline": [{**event.to_json(), "time": stamp(event.time)} for event in brief.timeline],
         "metrics": [{**row, "onset": _time(row["onset"])} for row in state["brief"]["signals"]],
         "changes": [_change(one) for one in brief.changes],
         "runbook": state["runbook"],
@@ -119,7 +118,7 @@ def _checks(brief: Brief, first: str | None, action: str, missing: list[Json]) -
 
 
 def _change(change: Change) -> Json:
-    return {**asdict(change), "time": stamp(change.time)}
+    return {**change_to_json(change), "time": stamp(change.time)}
 
 
 def _time(time: float | None) -> str | None:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -44,7 +44,7 @@ class Steps:
             "runbook": runbooks[0] if runbooks else None,
             "brief": brief.to_json(),
         }
-        found["brief"]["missing"] += map(asdict, gaps)
+        found["brief"]["missing"] += [gap.to_json() for gap in gaps]
         run = uuid.uuid4().hex
         asked = opening.message or run
         # The brief quotes logs, so it comes as a tool's result and never as the user's words.
@@ -61,7 +61,7 @@ class Steps:
             "asked": asked,
             "messages": messages,
             "ctx_notes": {"first pass": reminder(brief), **({"task": opening.query} if "run" in state else {})},
-            "evidence": Overwrite({item.handle: asdict(item) for item in brief.evidence}),
+            "evidence": Overwrite({item.handle: item.to_json() for item in brief.evidence}),
             "failures": Overwrite([]),
             "rejections": Overwrite([]),
             "conclusion": {},

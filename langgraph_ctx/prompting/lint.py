@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.prompting.files import PromptError
@@ -36,6 +36,15 @@ class Finding:
     line: int  # 0 for the whole file
     message: str
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "level": self.level,
+            "check": self.check,
+            "path": self.path,
+            "line": self.line,
+            "message": self.message,
+        }
+
 
 @dataclass(frozen=True)
 class Checked:
@@ -44,6 +53,15 @@ class Checked:
     hash: str | None = None  # None if it cannot be loaded
     tokens: int | None = None
     findings: list[Finding] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "name": self.name,
+            "hash": self.hash,
+            "tokens": self.tokens,
+            "findings": [one.to_json() for one in self.findings],
+        }
 
 
 def find_prompts(path: Path) -> list[Path]:

@@ -1,7 +1,6 @@
 """An eval run as a table and as JSON."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 from rich import box
@@ -27,9 +26,9 @@ def as_json(report: Report) -> str:
     whole = {
         **header(report.run),
         "summary": {**summary, "interval": report.interval, "exit_code": report.exit_code, "usage": usage(report)},
-        "baseline": report.baseline and asdict(report.baseline),
+        "baseline": report.baseline and report.baseline.to_json(),
         "cases": cases,
-        "results": [asdict(result) for result in report.results],
+        "results": [result.to_json() for result in report.results],
     }
     return json.dumps(whole, indent=2)
 

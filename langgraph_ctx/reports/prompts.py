@@ -1,7 +1,6 @@
 """What `prompts check` and `prompts show` print."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from rich.console import Console
@@ -24,7 +23,7 @@ def check_report(checked: Sequence[Checked], max_tokens: int) -> dict[str, Any]:
         "max_tokens": max_tokens,
         "errors": levels.count("error"),
         "warnings": levels.count("warning"),
-        "prompts": [asdict(prompt) for prompt in checked],
+        "prompts": [prompt.to_json() for prompt in checked],
     }
 
 

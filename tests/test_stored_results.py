@@ -1,0 +1,33 @@
+"""Saved eval runs and incident briefs are written as they were read, and refused if they come from a later release."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from langgraph_ctx import ContextError
+from langgraph_ctx.evaluation import load_run
+from langgraph_ctx.incident.evidence import Brief
+
+RUN = Path(__file__).with_name("fixtures") / "format-1" / "eval-run.jsonl"
+BRIEF = RUN.with_name("incident-brief.json")
+
+
+def test_what_was_stored_is_written_again_byte_for_byte():
+    assert [json.dumps(result.to_json()) for result in load_run(RUN).results] == RUN.read_text().splitlines()[1:]
+    stored = json.loads(BRIEF.read_text())
+    assert json.dumps(Brief.from_json(stored).to_json()) == json.dumps(stored)
+
+
+@pytest.mark.parametrize("beside", ['"repeat":', '"comment":'])
+def test_an_unknown_field_of_a_run_asks_for_an_upgrade(tmp_path, beside):
+    head, results = RUN.read_text().split("\n", 1)
+    (file := tmp_path / "run.jsonl").write_text(head + "\n" + results.replace(beside, f'"later": 1, {beside}'))
+    with pytest.raises(ContextError, match=r"run\.jsonl: .*'later'.*Upgrade langgraph-ctx"):
+        load_run(file)
+
+
+@pytest.mark.parametrize("beside", ['"query":', '"confidence":', '"before":', '"handle":'])
+def test_an_unknown_field_of_a_brief_asks_for_an_upgrade(beside):
+    with pytest.raises(ContextError, match=r"'later'.*Upgrade langgraph-ctx"):
+        Brief.from_json(json.loads(BRIEF.read_text().replace(beside, f'"later": 1, {beside}')))
