@@ -52,7 +52,7 @@ def read_text(file: Path, most_bytes: int, too_large: str, *, allow_pipe: bool =
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FileError(file, 0, f"the gzip data is damaged or cut short ({error}).") from None
     except OSError as error:
-        raise FileError(file, 0, f"it cannot be read: {error.strerror}. Check the path.") from None
+        raise FileError(file, 0, f"{error.strerror}. Check the path.") from None
     if len(data) > most_bytes:
         raise FileError(file, 0, too_large)
     return decode(data, file, allow_nul=allow_nul).replace("\r\n", "\n").replace("\r", "\n")
