@@ -56,7 +56,7 @@ def replay(
     if html:
         check_target(html)
     title = file.name if file else "A scripted incident investigation"
-    evidence = scripted.Evidence()
+    evidence = scripted.DemoWatcher()
     with (
         tempfile.TemporaryDirectory(prefix="langgraph-ctx-", ignore_cleanup_errors=True) as storage,
         progress("Replaying calls", sum(len(conversation.turns()) for conversation in conversations)) as advance,

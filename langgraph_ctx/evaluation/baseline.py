@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from langgraph_ctx.evaluation.results import Report, Tally
+from langgraph_ctx.evaluation.results import Report, ResultTally
 
 Kind = Literal["worse", "maybe worse", "better", "maybe better", "edited", "new", "gone", "not compared"]
 
 
 @dataclass(frozen=True)
-class Change:
+class CaseChange:
     case: str
     kind: Kind
     before: str  # passes out of answers
@@ -21,13 +21,13 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
-    changes: list[Change]
+    changes: list[CaseChange]
     unchanged: int
     pass_rate: float | None  # the baseline's
     differs: dict[str, Any]  # of prompt hash, settings and commit: what was, and what is
 
     @property
-    def regressions(self) -> list[Change]:
+    def regressions(self) -> list[CaseChange]:
         return [change for change in self.changes if change.kind == "worse"]
 
     def to_json(self) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def compare(before: Report, after: Report) -> Comparison:
     old, new = before.cases, after.cases
     kinds = {name: _kind(old.get(name), new.get(name)) for name in {**new, **old}}
     changes = [
-        Change(name, kind, str(old.get(name, "–")), str(new.get(name, "–"))) for name, kind in kinds.items() if kind
+        CaseChange(name, kind, str(old.get(name, "–")), str(new.get(name, "–"))) for name, kind in kinds.items() if kind
     ]
     was, now = provenance(before), provenance(after)
     differs = {key: [was.get(key, []), now.get(key, [])] for key in {**was, **now} if was.get(key) != now.get(key)}
@@ -69,7 +69,7 @@ def _flat(values: dict[str, Any], prefix: str = "") -> list[tuple[str, str]]:
     return pairs
 
 
-def _kind(old: Tally | None, new: Tally | None) -> Kind | None:
+def _kind(old: ResultTally | None, new: ResultTally | None) -> Kind | None:
     if old is None or new is None:
         return "new" if old is None else "gone"
     if old.rate == new.rate:

@@ -32,7 +32,7 @@ _OBJECTS = {"input": "inputs", "output": "outputs", "reference_output": "referen
 _PROSE = ("id", "name", "description", "query", "expected_response", "judge")  # columns that are never read as JSON
 
 
-class Row(NamedTuple):
+class CaseRow(NamedTuple):
     value: Any
     error: Callable[[str], ContextError]  # adds the file and line
     defaults: Any = None
@@ -44,7 +44,7 @@ class Written(float):
     text: str
 
 
-def read_rows(file: Path) -> list[Row]:
+def read_rows(file: Path) -> list[CaseRow]:
     suffix = file.suffix.lower()
     if not file.is_file():
         raise ContextError(f"{file}: there is no such file of cases. Check the path.")
@@ -78,18 +78,18 @@ def _list_key(value: Any, error: Callable[[str], ContextError]) -> str | None:
 # JSON
 
 
-def _json_rows(file: Path) -> Iterator[Row]:
+def _json_rows(file: Path) -> Iterator[CaseRow]:
     for found in json_file.read_values(file, unique_keys=True):
         key = _list_key(found.value, found.error)
         holder = found.at(key) if key else found
         for item in holder.items() if isinstance(holder.value, list) else [holder]:
-            yield Row(item.value, item.error, found.value.get("defaults") if key else None)
+            yield CaseRow(item.value, item.error, found.value.get("defaults") if key else None)
 
 
 # YAML
 
 
-def _yaml_rows(file: Path) -> Iterator[Row]:
+def _yaml_rows(file: Path) -> Iterator[CaseRow]:
     reader = YamlReader(file, most_values=MAX_VALUES, check_event=_foreign_tag)
     for node in reader.documents(read_case_text(file)):
         value = reader.value(node, functools.partial(_yaml_scalar, reader))
@@ -102,7 +102,7 @@ def _yaml_rows(file: Path) -> Iterator[Row]:
         items = value if isinstance(value, list) else [value]
         places = holder.value if isinstance(holder, yaml.SequenceNode) else [holder] * len(items)
         for item, place in zip(items, places, strict=True):
-            yield Row(item, functools.partial(reader.error, place), defaults)
+            yield CaseRow(item, functools.partial(reader.error, place), defaults)
 
 
 def _foreign_tag(event: yaml.Event) -> str | None:
@@ -137,7 +137,7 @@ def _scalar(text: str) -> Any:
 # CSV
 
 
-def _csv_rows(file: Path) -> Iterator[Row]:
+def _csv_rows(file: Path) -> Iterator[CaseRow]:
     table = read_table(read_case_text(file), file, _is_header, strict=True)
     for line, cells in table.titles:
         if sum(map(bool, cells)) > 1:  # a title is a single cell
@@ -149,7 +149,7 @@ def _csv_rows(file: Path) -> Iterator[Row]:
         raise FileError(file, table.header.line, _repeated(max(names, key=names.count)))
     for line, cells in table.rows:
         error = functools.partial(FileError, file, line)
-        yield Row(_csv_value(table.header.cells, cells, error), error)
+        yield CaseRow(_csv_value(table.header.cells, cells, error), error)
 
 
 def _is_header(cells: list[str]) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from langgraph_ctx.errors import ContextError
-from langgraph_ctx.evaluation.case_files import SUFFIXES, Row, read_rows
+from langgraph_ctx.evaluation.case_files import SUFFIXES, CaseRow, read_rows
 from langgraph_ctx.evaluation.case_keys import (
     EXPECTATIONS,
     PER_TURN,
@@ -72,11 +72,11 @@ def is_conversation(inputs: Mapping[str, Any]) -> bool:
     return known and any(key in inputs for key in CONVERSATION)
 
 
-def _listed(number: int, item: Any) -> Row:
-    return Row(vars(item) if isinstance(item, Case) else item, lambda why: ContextError(f"Case {number}: {why}"))
+def _listed(number: int, item: Any) -> CaseRow:
+    return CaseRow(vars(item) if isinstance(item, Case) else item, lambda why: ContextError(f"Case {number}: {why}"))
 
 
-def _read(row: Row) -> Case:
+def _read(row: CaseRow) -> Case:
     try:
         if not isinstance(row.value, Mapping):
             raise ContextError(f"a case is a mapping with 'query' or 'inputs', and this is {repr(row.value)[:60]}.")
@@ -175,7 +175,7 @@ def _history(value: Any) -> list[Any]:
     return messages
 
 
-def _with_ids(rows: list[Row], cases: list[Case]) -> list[Case]:
+def _with_ids(rows: list[CaseRow], cases: list[Case]) -> list[Case]:
     """A case without an id is named after its inputs, so that a baseline finds it wherever it moves in the file."""
     seen: Counter[str] = Counter()
     named = []

@@ -107,7 +107,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ResultTally:
     """The repeats of one case. Errors are left out of its rate."""
 
     results: list[Result]
@@ -148,23 +148,23 @@ class Report:
     baseline: "Comparison | None" = None
 
     @property
-    def cases(self) -> dict[str, Tally]:
-        cases: dict[str, Tally] = {}
+    def cases(self) -> dict[str, ResultTally]:
+        cases: dict[str, ResultTally] = {}
         for result in self.results:
-            cases.setdefault(result.case, Tally([])).results.append(result)
+            cases.setdefault(result.case, ResultTally([])).results.append(result)
         return cases
 
     @property
     def passed(self) -> int:
-        return Tally(self.results).count("passed")
+        return ResultTally(self.results).count("passed")
 
     @property
     def failed(self) -> int:
-        return Tally(self.results).count("failed")
+        return ResultTally(self.results).count("failed")
 
     @property
     def errors(self) -> int:
-        return Tally(self.results).count("error")
+        return ResultTally(self.results).count("error")
 
     @property
     def pass_rate(self) -> float | None:

@@ -12,8 +12,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from langgraph_ctx.incident.actions import Refused, is_yes
+from langgraph_ctx.incident.at_most_once import at_most_once
 from langgraph_ctx.incident.evidence import Brief, Period
-from langgraph_ctx.incident.once import at_most_once
 from langgraph_ctx.incident.recommendation import Policy, related_change
 from langgraph_ctx.incident.sources import Sources
 from langgraph_ctx.incident.sources.protocols import readable

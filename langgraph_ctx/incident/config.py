@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.incident.actions import COMMANDS, Actions, Namespace
-from langgraph_ctx.incident.config_file import Section, read_config_file
+from langgraph_ctx.incident.config_file import ConfigMapping, read_config_file
 from langgraph_ctx.incident.sources import (
     Alertmanager,
     ChangeFile,
@@ -84,7 +84,7 @@ def read_config(path: str | os.PathLike[str]) -> Config:
         raise ContextError(f"{file}: {error}") from None
 
 
-def _config(top: Section) -> Config:
+def _config(top: ConfigMapping) -> Config:
     check_format(top.whole("format"), FORMAT, "It")
     if not any(key in top for key in _SOURCES[:-1]):
         raise ContextError(f"It names no source. Add one of {', '.join(_SOURCES[:-1])}.")
@@ -112,7 +112,7 @@ def _config(top: Section) -> Config:
     return Config(sources, storage, top.text("model"), top.text("base_url"), tools, options, zone)
 
 
-def _prometheus(section: Section) -> Prometheus:
+def _prometheus(section: ConfigMapping) -> Prometheus:
     section.only("url", "queries", "service_label", "token_env", "timeout", "step")
     queries = section.section("queries") if "queries" in section else None
     return Prometheus(
@@ -127,13 +127,13 @@ def _prometheus(section: Section) -> Prometheus:
     )
 
 
-def _alertmanager(section: Section) -> Alertmanager:
+def _alertmanager(section: ConfigMapping) -> Alertmanager:
     section.only("url", "token_env", "timeout")
     options = _given(token_env=section.text("token_env"), timeout=section.seconds("timeout"))
     return Alertmanager(section.required("url"), **options)
 
 
-def _changes(section: Section, zone: str) -> ChangeFile | GitChanges:
+def _changes(section: ConfigMapping, zone: str) -> ChangeFile | GitChanges:
     section.only("file", "git", "services")
     if ("file" in section) == ("git" in section) or ("file" in section and "services" in section):
         raise ContextError("changes takes either file, or git with optional services.")
@@ -145,18 +145,18 @@ def _changes(section: Section, zone: str) -> ChangeFile | GitChanges:
     return GitChanges(section.path("git"), {name: services.texts(name) or [] for name in services.values})
 
 
-def _namespace(section: Section) -> Namespace:
+def _namespace(section: ConfigMapping) -> Namespace:
     section.only("name", "services")
     return Namespace(name=section.text("name") or "", services=section.texts("services") or [])
 
 
-def _actions(section: Section) -> Actions:
+def _actions(section: ConfigMapping) -> Actions:
     section.only(*COMMANDS, "timeout")
     commands = {name: section.values[name] for name in COMMANDS if name in section}
     return Actions(**commands, **_given(timeout=section.seconds("timeout")), cwd=section.folder)
 
 
-def _embeddings(top: Section) -> Path | bool | None:
+def _embeddings(top: ConfigMapping) -> Path | bool | None:
     if (given := top.text("embeddings")) is None:
         return None
     if given.lower() in ("false", "no", "off"):

@@ -31,7 +31,7 @@ def seconds_of(text: str, what: str) -> float:
 
 
 @dataclass(frozen=True)
-class Section:
+class ConfigMapping:
     values: Mapping[str, Any]
     prefix: str
     folder: Path
@@ -40,7 +40,7 @@ class Section:
     def __contains__(self, key: str) -> bool:
         return self.values.get(key) not in (None, "")
 
-    def only(self, *keys: str) -> "Section":
+    def only(self, *keys: str) -> "ConfigMapping":
         for key in self.values:
             if key not in keys:
                 close = difflib.get_close_matches(key[:80].lower(), keys, 1)
@@ -48,14 +48,14 @@ class Section:
                 raise ContextError(f"There is no key {self.prefix + key[:80]!r}. {advice}")
         return self
 
-    def section(self, key: str, short: str | None = None) -> "Section":
+    def section(self, key: str, short: str | None = None) -> "ConfigMapping":
         """With `short`, plain text stands for a section with that one key."""
         value = self.values[key]
         if short and isinstance(value, str):
             value = {short: value}
         if not isinstance(value, dict):
             raise ContextError(f"{self.prefix}{key} must hold keys with values, each on an indented line.")
-        return Section(value, f"{self.prefix}{key}.", self.folder)
+        return ConfigMapping(value, f"{self.prefix}{key}.", self.folder)
 
     def text(self, key: str) -> str | None:
         if key not in self:
@@ -104,13 +104,13 @@ class Section:
             raise ContextError(f"The home folder in {text[:80]!r} is not known. Give the whole path.") from None
 
 
-def read_config_file(file: Path) -> Section:
+def read_config_file(file: Path) -> ConfigMapping:
     too_large = f"it is over {MOST_BYTES:,} bytes. Name the YAML file that lists the sources."
     reader = YamlReader(file, most_depth=MOST_DEPTH, most_values=MOST_VALUES, check_event=_escaped_nul)
     root = reader.document(read_text(file, MOST_BYTES, too_large, allow_pipe=True))
     if not isinstance(root, yaml.MappingNode):
         raise ContextError(f"{file} must hold keys with values, such as prometheus: http://localhost:9090.")
-    return Section(reader.value(root, _as_typed), "", file.absolute().parent)
+    return ConfigMapping(reader.value(root, _as_typed), "", file.absolute().parent)
 
 
 def _escaped_nul(event: yaml.Event) -> str | None:

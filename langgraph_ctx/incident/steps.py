@@ -9,8 +9,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Overwrite
 
 from langgraph_ctx.incident.analysis import first_pass
-from langgraph_ctx.incident.briefing import briefing, reminder
 from langgraph_ctx.incident.evidence import Missing
+from langgraph_ctx.incident.first_pass_message import first_pass_message, reminder
 from langgraph_ctx.incident.knowledge import Knowledge
 from langgraph_ctx.incident.opening import read_opening
 from langgraph_ctx.incident.recommendation import Policy
@@ -52,7 +52,7 @@ class Steps:
         messages: list[BaseMessage] = [
             *([] if opening.message else [HumanMessage(opening.query, id=asked)]),
             AIMessage("", tool_calls=[call]),
-            ToolMessage(briefing(found), name=FIRST_PASS, tool_call_id=call["id"]),
+            ToolMessage(first_pass_message(found), name=FIRST_PASS, tool_call_id=call["id"]),
         ]
         # A thread may hold several investigations in turn. Each starts with nothing of the one before.
         return {

@@ -10,9 +10,9 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from langgraph_ctx.incident.analysis import describe_logs, describe_series
-from langgraph_ctx.incident.briefing import briefing
 from langgraph_ctx.incident.citations import checked
 from langgraph_ctx.incident.evidence import Missing, Period, stamp
+from langgraph_ctx.incident.first_pass_message import first_pass_message
 from langgraph_ctx.incident.knowledge import Knowledge
 from langgraph_ctx.incident.sources import Sources
 from langgraph_ctx.incident.sources.protocols import readable
@@ -29,7 +29,7 @@ class Citation(BaseModel):
     quote: str
 
 
-class Finding(BaseModel):
+class CitedSuspect(BaseModel):
     service: str
     reason: str
     confidence: Literal["high", "medium", "low"] = "medium"
@@ -39,7 +39,7 @@ class Finding(BaseModel):
 def first_pass(runtime: Runtime, handle: str = "") -> str:
     """The ranked brief; or, with a handle such as E3, that evidence in full."""
     if not handle:
-        return briefing(runtime.state)
+        return first_pass_message(runtime.state)
     item = runtime.state["evidence"].get(handle.strip("[] ").upper())
     return f"[{item['handle']}] {item['text']}" if item else "There is no such evidence."
 
@@ -47,7 +47,7 @@ def first_pass(runtime: Runtime, handle: str = "") -> str:
 def conclude(
     runtime: Runtime,
     summary: str,
-    suspects: list[Finding],
+    suspects: list[CitedSuspect],
     action: Literal["rollback", "restart", "none"] = "none",
     check_by_hand: list[str] | None = None,
 ) -> Command[Any]:

@@ -16,12 +16,12 @@ class Piece(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Node:
+class _PrefixNode:
     pieces: list[Piece]
-    parent: "_Node | None"
+    parent: "_PrefixNode | None"
     used: int = 0
     owners: set[Hashable] = field(default_factory=set)
-    children: dict[int, "_Node"] = field(default_factory=dict)
+    children: dict[int, "_PrefixNode"] = field(default_factory=dict)
 
 
 class PrefixTree:
@@ -30,10 +30,10 @@ class PrefixTree:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.size = self.peak = self.evicted = 0
-        self._root = _Node([], None)
+        self._root = _PrefixNode([], None)
         self._copies: Counter[int] = Counter()
         self._clock = itertools.count(1)
-        self._leaves: list[tuple[int, int, _Node]] = []  # a heap, whose stale entries are skipped
+        self._leaves: list[tuple[int, int, _PrefixNode]] = []  # a heap, whose stale entries are skipped
 
     def holds(self, piece: Piece) -> bool:
         """Whether this text is in memory, after any prefix."""
@@ -50,7 +50,7 @@ class PrefixTree:
             node.used, at = now, at + shared
             node.owners.add(owner)
         if rest := list(request[at:]):
-            leaf = node.children[rest[0].name] = _Node(rest, node, now, {owner})
+            leaf = node.children[rest[0].name] = _PrefixNode(rest, node, now, {owner})
             self._copies.update(piece.name for piece in rest)
             self.size += sum(piece.tokens for piece in rest)
             node = leaf
@@ -66,7 +66,7 @@ class PrefixTree:
             pending += node.children.values()
             yield sum(piece.tokens for piece in node.pieces), node.owners
 
-    def _path(self, request: Sequence[Piece]) -> Iterator[tuple[_Node, int]]:
+    def _path(self, request: Sequence[Piece]) -> Iterator[tuple[_PrefixNode, int]]:
         node, at = self._root, 0
         while at < len(request) and (child := node.children.get(request[at].name)):
             ahead = request[at : at + len(child.pieces)]
@@ -79,13 +79,13 @@ class PrefixTree:
                 return
             node, at = child, at + shared
 
-    def _split(self, parent: _Node, node: _Node, at: int) -> _Node:
-        head = _Node(node.pieces[:at], parent, node.used, set(node.owners), {node.pieces[at].name: node})
+    def _split(self, parent: _PrefixNode, node: _PrefixNode, at: int) -> _PrefixNode:
+        head = _PrefixNode(node.pieces[:at], parent, node.used, set(node.owners), {node.pieces[at].name: node})
         parent.children[head.pieces[0].name] = head
         node.pieces, node.parent = node.pieces[at:], head
         return head
 
-    def _offer(self, node: _Node) -> None:
+    def _offer(self, node: _PrefixNode) -> None:
         if node.parent and not node.children:
             heapq.heappush(self._leaves, (node.used, next(self._clock), node))
 

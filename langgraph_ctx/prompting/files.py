@@ -31,7 +31,7 @@ class PromptError(FileError):
 
 
 @dataclass(frozen=True)
-class Document:
+class PromptFile:
     body: str
     line: int = 1  # where the body starts
     front: dict[str, Any] = field(default_factory=dict)
@@ -53,14 +53,14 @@ def read_prompt_file(path: Path) -> str:
         return read_text(path, LARGEST_FILE, too_large, allow_nul=False)
 
 
-def split_document(path: Path, text: str, only: Collection[str] | None = None) -> Document:
+def split_document(path: Path, text: str, only: Collection[str] | None = None) -> PromptFile:
     """With `only`, other keys belong to other tools and are not parsed: Cursor's `globs: **/*.py` is not YAML."""
     block = split_front_matter(text)
     if block is None:
-        return Document(text)
+        return PromptFile(text)
     rows = block.text.split("\n")
     if only is not None and _follows_a_horizontal_rule(rows):
-        return Document(text)
+        return PromptFile(text)
     if block.body is None:
         raise PromptError(path, block.line - 1, "the front matter is never closed. End it with a line of ---.")
     if only is not None:
@@ -68,7 +68,7 @@ def split_document(path: Path, text: str, only: Collection[str] | None = None) -
     source = "\n".join(rows).replace("\xa0", " ")  # as pasted from a web page
     with prompt_errors():
         front, lines = _parse(path, source, block.line)
-    return Document(block.body, block.body_line, front, lines)
+    return PromptFile(block.body, block.body_line, front, lines)
 
 
 def _follows_a_horizontal_rule(rows: list[str]) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from langgraph_ctx.errors import ContextError
-from langgraph_ctx.prompting.files import Document, PromptError, read_prompt_file, split_document
+from langgraph_ctx.prompting.files import PromptError, PromptFile, read_prompt_file, split_document
 from langgraph_ctx.prompting.layers import Layer, read_layers
 from langgraph_ctx.prompting.rules import FileRule, Rule, check_field
 from langgraph_ctx.prompting.spelling import suggestion
@@ -114,7 +114,7 @@ def _rule_files(folder: Path, depth: int = 0) -> list[Path]:
     return found
 
 
-def _defaults(path: Path, document: Document) -> dict[str, Any]:
+def _defaults(path: Path, document: PromptFile) -> dict[str, Any]:
     given = document.front.get("variables") or {}
     if isinstance(given, list) and all(isinstance(name, str) for name in given):
         return dict.fromkeys(given)

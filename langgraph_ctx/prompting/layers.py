@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from langgraph_ctx.prompting.files import Document, PromptError
+from langgraph_ctx.prompting.files import PromptError, PromptFile
 from langgraph_ctx.prompting.template import Template, parse, rows, without_code
 from langgraph_ctx.support.text_file import line_at
 
@@ -33,7 +33,7 @@ class Layer:
         return body if self.name == TEXT else f"<{tag}>\n{body}\n</{tag}>"
 
 
-def read_layers(path: Path, document: Document, defaults: Mapping[str, Any]) -> tuple[Layer, ...]:
+def read_layers(path: Path, document: PromptFile, defaults: Mapping[str, Any]) -> tuple[Layer, ...]:
     """In the order they are sent. Text between layers keeps its place."""
     body = document.body
     visible = "".join(re.sub(r"[^\n]", " ", row) if fenced else without_code(row) for row, fenced in rows(body))

@@ -29,7 +29,7 @@ _MOVE = "Move it to a dynamic rule or a message."
 
 
 @dataclass(frozen=True)
-class Finding:
+class LintProblem:
     level: Literal["error", "warning"]
     check: str
     path: str
@@ -47,12 +47,12 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Checked:
+class LintedPrompt:
     path: str
     name: str
     hash: str | None = None  # None if it cannot be loaded
     tokens: int | None = None
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[LintProblem] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -85,13 +85,13 @@ def _under(folder: Path, depth: int) -> Iterator[Path]:
             yield path
 
 
-def check(source: Path, max_tokens: int, count: Count) -> Checked:
+def check(source: Path, max_tokens: int, count: Count) -> LintedPrompt:
     try:
         prompt = load_prompt(source)
     except PromptError as error:
         log.warning("The prompt %s could not be loaded.", source, exc_info=True)
-        finding = Finding("error", "malformed", error.path, error.line, error.cause)
-        return Checked(str(source), source.name, findings=[finding])
+        finding = LintProblem("error", "malformed", error.path, error.line, error.cause)
+        return LintedPrompt(str(source), source.name, findings=[finding])
     texts = {layer: layer.render(None, None, strict=False) for layer in prompt.layers}
     sizes = {layer.name: count(text) for layer, text in texts.items()}
     tokens = count("\n\n".join(texts.values()))
@@ -101,40 +101,42 @@ def check(source: Path, max_tokens: int, count: Count) -> Checked:
             f"the system prompt has {tokens:,} tokens, over the budget of {max_tokens:,}. Move what holds only "
             "sometimes to dynamic rules, or raise --max-tokens."
         )
-        findings.append(Finding("error", "over-budget", path, 0, message))
+        findings.append(LintProblem("error", "over-budget", path, 0, message))
     findings += _structure(prompt, sizes)
     for layer in prompt.layers:
         if layer.name != REMINDER:
             findings += [*_buried(path, layer), *_changing(path, layer)]
     findings.sort(key=lambda finding: finding.line)
-    return Checked(str(source), prompt.name, prompt.hash, tokens, [*findings, *_unread(source)])
+    return LintedPrompt(str(source), prompt.name, prompt.hash, tokens, [*findings, *_unread(source)])
 
 
-def _structure(prompt: Prompt, sizes: dict[str, int]) -> Iterator[Finding]:
+def _structure(prompt: Prompt, sizes: dict[str, int]) -> Iterator[LintProblem]:
     path = str(prompt.path)
     missing = [f"<{name}>" for name in LAYERS if name not in sizes]
     if len(missing) == len(LAYERS):
         message = f"it has no layers, and is sent as it is. To mark them, use {', '.join(missing)}."
-        yield Finding("warning", "missing-layers", path, 0, message)
+        yield LintProblem("warning", "missing-layers", path, 0, message)
     elif missing:
-        yield Finding("error", "missing-layers", path, 0, f"missing or empty: {', '.join(missing)}. Write each layer.")
+        yield LintProblem(
+            "error", "missing-layers", path, 0, f"missing or empty: {', '.join(missing)}. Write each layer."
+        )
     if sizes.get("persona", 0) > sizes.get("task", 10**9):
         line = next(layer.line for layer in prompt.layers if layer.name == "persona")
         message = (
             f"the persona ({sizes['persona']:,} tokens) is longer than the task ({sizes['task']:,}). "
             "Cut it to a sentence or two, and say more about the work."
         )
-        yield Finding("warning", "long-persona", path, line, message)
+        yield LintProblem("warning", "long-persona", path, line, message)
 
 
-def _buried(path: str, layer: Layer) -> Iterator[Finding]:
+def _buried(path: str, layer: Layer) -> Iterator[LintProblem]:
     """A rule that stands after the first sentence of a long paragraph."""
     for line, text in _paragraphs(layer) if layer.name != CRITICAL else ():
         first = _SENTENCE_END.search(text)
         if first and len(text.split()) >= LONG_PARAGRAPH and (rule := _RULE.search(text, first.end())):
             words = " ".join(text[rule.start() : rule.start() + 200].split()[:8])
             message = f'"{words} ..." is buried in prose. Make it a list item in <constraints> or <critical>.'
-            yield Finding("warning", "buried-rule", path, line + text.count("\n", 0, rule.start()), message)
+            yield LintProblem("warning", "buried-rule", path, line + text.count("\n", 0, rule.start()), message)
 
 
 def _paragraphs(layer: Layer) -> Iterator[tuple[int, str]]:
@@ -149,26 +151,26 @@ def _paragraphs(layer: Layer) -> Iterator[tuple[int, str]]:
             lines.append(without_code(row[marker.end() :] if (marker := _ITEM.match(row)) else row) or "\n")
 
 
-def _changing(path: str, layer: Layer) -> Iterator[Finding]:
+def _changing(path: str, layer: Layer) -> Iterator[LintProblem]:
     for variable in layer.template.variables:
         words = {word.lower() for word in _WORD.findall(variable.name)}
         name, steady = "{{ " + variable.name + " }}", bool(words & _SETTING)
         if words & _EACH_CALL and not steady:
             message = f"{name} changes from call to call, so the cache would never hit. {_MOVE}"
-            yield Finding("error", "changing-value", path, variable.line, message)
+            yield LintProblem("error", "changing-value", path, variable.line, message)
         elif words & _EACH_THREAD and not steady:
             message = f"{name} differs between threads or days, which then share no cached prefix. {_MOVE}"
-            yield Finding("warning", "changing-value", path, variable.line, message)
+            yield LintProblem("warning", "changing-value", path, variable.line, message)
         elif variable.name.removeprefix("context.").split(".")[0] not in layer.template.defaults:
             message = f"{name} breaks the cache whenever it changes. If it holds still, declare it under `variables:`."
-            yield Finding("warning", "changing-value", path, variable.line, message)
+            yield LintProblem("warning", "changing-value", path, variable.line, message)
     for line, (row, fenced) in enumerate(rows(layer.text), layer.line):
         if not fenced and (clock := _CLOCK.search(row)):
             message = f'"{clock[0]} ..." goes stale, and each update of it breaks the cache. {_MOVE}'
-            yield Finding("warning", "changing-value", path, line, message)
+            yield LintProblem("warning", "changing-value", path, line, message)
 
 
-def _unread(source: Path) -> Iterator[Finding]:
+def _unread(source: Path) -> Iterator[LintProblem]:
     """A rule in a file that the loader passes over would silently withhold nothing."""
     inside = entries(source) if source.is_dir() else []
     strays = [path for path in inside if path.name.lower() in ("rules", "dynamics", "tools.yaml", "tools.yml")]
@@ -176,4 +178,4 @@ def _unread(source: Path) -> Iterator[Finding]:
         strays += [path for path in entries(folder) if path.is_file() and path.suffix.lower() not in MARKDOWN]
     for path in strays:
         message = f"is not read. A prompt folder has {SYSTEM}, tools.json and dynamic/*.md."
-        yield Finding("warning", "unread-file", str(path), 0, message)
+        yield LintProblem("warning", "unread-file", str(path), 0, message)

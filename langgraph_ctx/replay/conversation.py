@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 
-class Turn(NamedTuple):
+class SavedCall(NamedTuple):
     """One model call: what arrived since the last one, and the recorded reply, unless the conversation ends first."""
 
     arrived: list[BaseMessage]
@@ -24,18 +24,18 @@ class Conversation:
         """The system prompt. Any later system message is part of the history."""
         return self.messages[0] if self.messages and isinstance(self.messages[0], SystemMessage) else None
 
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[SavedCall]:
         """A call for each reply, and one more if the end is unanswered. A greeting before any input is no call."""
-        turns: list[Turn] = []
+        turns: list[SavedCall] = []
         arrived: list[BaseMessage] = []
         asked = False
         for message in self.messages[1 if self.system else 0 :]:
             if isinstance(message, AIMessage) and asked:
-                turns.append(Turn(arrived, message))
+                turns.append(SavedCall(arrived, message))
                 arrived = []
             else:
                 arrived.append(message)
                 asked = asked or not isinstance(message, AIMessage | SystemMessage)
         if any(not isinstance(message, AIMessage | SystemMessage) for message in arrived):
-            turns.append(Turn(arrived, None))
+            turns.append(SavedCall(arrived, None))
         return turns

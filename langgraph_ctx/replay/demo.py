@@ -37,7 +37,7 @@ _TOOLS = {
 
 
 def investigation(seed: int = 7) -> Conversation:
-    script = _Script(random.Random(seed))
+    script = _DemoScript(random.Random(seed))
     script.say("Checkout has been timing out since about 14:36 UTC. Find the cause and propose a fix.")
     script.step("I will start at the edge.", "list_alerts", "CheckoutLatencyHigh firing since 14:37", service="gateway")
     # Said after the first request, which is kept whole in any case.
@@ -54,7 +54,7 @@ def investigation(seed: int = 7) -> Conversation:
 
 
 @dataclass
-class Evidence:
+class DemoWatcher:
     """Watches the requests of a replay. Nothing here is taken from the script."""
 
     with_cause: int = 0
@@ -76,7 +76,7 @@ class Evidence:
         return [text_of(message) for message in self.last.messages] if self.last else []
 
 
-class _Script:
+class _DemoScript:
     def __init__(self, chance: random.Random) -> None:
         self.chance = chance
         self.messages: list[BaseMessage] = [SystemMessage(_SYSTEM)]

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from langgraph_ctx.evaluation.baseline import Comparison, provenance
-from langgraph_ctx.evaluation.results import Report, Tally
+from langgraph_ctx.evaluation.results import Report, ResultTally
 from langgraph_ctx.evaluation.run_file import header
 from langgraph_ctx.reports.terminal import inert
 
@@ -22,7 +22,7 @@ def as_json(report: Report) -> str:
         {"case": name, "status": tally.status, **_counts(tally), "pass_rate": tally.rate, "interval": tally.interval}
         for name, tally in report.cases.items()
     ]
-    summary = {"cases": len(cases), **_counts(Tally(report.results)), "pass_rate": report.pass_rate}
+    summary = {"cases": len(cases), **_counts(ResultTally(report.results)), "pass_rate": report.pass_rate}
     whole = {
         **header(report.run),
         "summary": {**summary, "interval": report.interval, "exit_code": report.exit_code, "usage": usage(report)},
@@ -33,7 +33,7 @@ def as_json(report: Report) -> str:
     return json.dumps(whole, indent=2)
 
 
-def _counts(tally: Tally) -> dict[str, int]:
+def _counts(tally: ResultTally) -> dict[str, int]:
     return {"passed": tally.count("passed"), "failed": tally.count("failed"), "errors": tally.count("error")}
 
 

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from langgraph_ctx.prompting.folder import Prompt
-from langgraph_ctx.prompting.lint import Checked
+from langgraph_ctx.prompting.lint import LintedPrompt
 from langgraph_ctx.prompting.rules import in_force
 from langgraph_ctx.reports.terminal import inert
 
@@ -16,7 +16,7 @@ FORMAT = 1
 _STYLES = {"error": "bold red", "warning": "yellow"}
 
 
-def check_report(checked: Sequence[Checked], max_tokens: int) -> dict[str, Any]:
+def check_report(checked: Sequence[LintedPrompt], max_tokens: int) -> dict[str, Any]:
     levels = [finding.level for prompt in checked for finding in prompt.findings]
     return {
         "format": FORMAT,

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from langgraph_ctx.providers.billing import CACHE_MINIMUM, CACHE_READ, CACHE_WRITE, Bill
-from langgraph_ctx.replay.demo import CAUSE, RULE, Evidence
+from langgraph_ctx.replay.demo import CAUSE, RULE, DemoWatcher
 from langgraph_ctx.replay.runner import Replayed
 from langgraph_ctx.reports.terminal import inert
 
@@ -48,7 +48,7 @@ def summary(results: Sequence[Replayed], max_tokens: int) -> dict[str, Any]:
     }
 
 
-def demo_summary(evidence: Evidence) -> dict[str, Any]:
+def demo_summary(evidence: DemoWatcher) -> dict[str, Any]:
     return {
         "scripted": True,
         "rule": RULE,

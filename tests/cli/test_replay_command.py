@@ -10,7 +10,7 @@ from langchain_core.messages import HumanMessage
 from langgraph_ctx import ContextWarning
 from langgraph_ctx.cli import main
 from langgraph_ctx.cli.problems import plain_problems
-from langgraph_ctx.replay.demo import Evidence
+from langgraph_ctx.replay.demo import DemoWatcher
 from langgraph_ctx.reports.replay import demo_summary
 from langgraph_ctx.window.record import Request
 
@@ -87,7 +87,7 @@ def test_the_demo_keeps_the_rule_through_its_boundaries(run):
 
 
 def test_the_demo_would_report_a_lost_rule():
-    evidence = Evidence()
+    evidence = DemoWatcher()
     evidence.see(Request([HumanMessage("What next?")], []))
     demo = demo_summary(evidence)
     assert (demo["rule_in_last_request"], demo["requests_with_cause"], demo["digest"]) == (False, 0, "")

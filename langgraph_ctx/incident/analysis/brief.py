@@ -15,7 +15,7 @@ from langgraph_ctx.incident.analysis.log_counts import LogCounts
 from langgraph_ctx.incident.analysis.log_findings import log_findings
 from langgraph_ctx.incident.analysis.metric_findings import Track, read_tracks, silences, track_of
 from langgraph_ctx.incident.analysis.ranking import Scene, rank
-from langgraph_ctx.incident.analysis.services import Calls, Services
+from langgraph_ctx.incident.analysis.services import Calls, ServiceNames
 from langgraph_ctx.incident.analysis.shifts import FEWEST_POINTS
 from langgraph_ctx.incident.analysis.write_up import write_up
 from langgraph_ctx.incident.evidence import Alert, Brief, Change, Missing, Period, stamp
@@ -42,7 +42,7 @@ def first_pass(
     if not 0 < lookback < math.inf:
         raise ContextError(f"The lookback is {lookback}. Give a positive number of seconds, such as 3600.")
     end = time.time() if now is None else parse_time(now)
-    period, services, missing = Period(max(end - lookback, 0.0), end), Services(), list[Missing]()
+    period, services, missing = Period(max(end - lookback, 0.0), end), ServiceNames(), list[Missing]()
     # A change's spelling of a service comes early, because that is the name a rollback is asked for by.
     graph = {services(name): [services(callee) for callee in callees] for name, callees in sources.dependencies.items()}
     changes = _changes(sources, period, services, missing)
@@ -80,7 +80,7 @@ def first_pass(
     return write_up(brief, scene, readings, *rank(scene))
 
 
-def _changes(sources: Sources, period: Period, services: Services, missing: list[Missing]) -> list[Change]:
+def _changes(sources: Sources, period: Period, services: ServiceNames, missing: list[Missing]) -> list[Change]:
     if not (source := sources.changes):
         missing.append(Missing("changes", "not configured"))
         return []
@@ -88,7 +88,7 @@ def _changes(sources: Sources, period: Period, services: Services, missing: list
     return sorted((replace(one, service=services(one.service)) for one in found), key=lambda change: change.time)
 
 
-def _alerts(sources: Sources, period: Period, services: Services, missing: list[Missing]) -> list[Alert]:
+def _alerts(sources: Sources, period: Period, services: ServiceNames, missing: list[Missing]) -> list[Alert]:
     if not (source := sources.alerts):
         missing.append(Missing("alerts", "not configured"))
         return []
@@ -96,7 +96,7 @@ def _alerts(sources: Sources, period: Period, services: Services, missing: list[
     return [replace(one, service=services(one.service)) for one in found]
 
 
-def _tracks(sources: Sources, period: Period, services: Services, missing: list[Missing]) -> list[Track]:
+def _tracks(sources: Sources, period: Period, services: ServiceNames, missing: list[Missing]) -> list[Track]:
     if not (source := sources.metrics):
         missing.append(Missing("metrics", "not configured"))
         return []
@@ -118,7 +118,7 @@ def _tracks(sources: Sources, period: Period, services: Services, missing: list[
     return tracks
 
 
-def _counts(sources: Sources, period: Period, services: Services, missing: list[Missing]) -> LogCounts:
+def _counts(sources: Sources, period: Period, services: ServiceNames, missing: list[Missing]) -> LogCounts:
     known, counts = len(missing), LogCounts()
     if not (source := sources.logs):
         missing.append(Missing("logs", "not configured"))

@@ -11,7 +11,7 @@ import numpy as np
 
 from langgraph_ctx.incident.analysis.finding import Finding, Role
 from langgraph_ctx.incident.analysis.log_counts import Counted, LogCounts, ServiceLog
-from langgraph_ctx.incident.analysis.services import Services
+from langgraph_ctx.incident.analysis.services import ServiceNames
 from langgraph_ctx.incident.analysis.shifts import LASTING
 from langgraph_ctx.incident.evidence import LogLine, stamp
 
@@ -54,7 +54,7 @@ def describe_logs(lines: Iterable[LogLine], most: int = 20) -> str:
     return "\n".join(rows) or "No log lines match."
 
 
-def log_findings(counts: LogCounts, services: Services) -> Iterator[Finding]:
+def log_findings(counts: LogCounts, services: ServiceNames) -> Iterator[Finding]:
     for service, log in counts.services.items():
         kinds = list(log.kinds())
         found = [(finding, kind) for kind in kinds if (finding := _finding(service, kind, log, counts))]

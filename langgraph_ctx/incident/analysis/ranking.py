@@ -37,7 +37,7 @@ _MOST_SUSPECTS = 5
 
 
 @dataclass
-class Case:
+class Candidate:
     """What speaks for and against one service."""
 
     service: str
@@ -83,7 +83,7 @@ class Scene:
     asks_about_restarts: bool = False
 
 
-def rank(scene: Scene) -> tuple[float | None, list[Case]]:
+def rank(scene: Scene) -> tuple[float | None, list[Candidate]]:
     """The incident's onset and its suspects, likeliest first. Neither, if nothing is clearly wrong."""
     onset = _onset(scene)
     if onset is None:
@@ -171,17 +171,17 @@ def _near(finding: Finding, onset: float, scene: Scene) -> float:
     return floor + (1 - floor) / (1 + (gap / _tolerance(scene) / 1.5) ** 2)
 
 
-def _cases(scene: Scene, onset: float) -> dict[str, Case]:
+def _cases(scene: Scene, onset: float) -> dict[str, Candidate]:
     def weight(finding: Finding) -> float:
         return finding.strength * _WEIGHTS.get(finding.kind, 0.05) * _near(finding, onset, scene)
 
-    cases: dict[str, Case] = {}
+    cases: dict[str, Candidate] = {}
     for finding in sorted(scene.findings, key=weight, reverse=True):
         if finding.service and (finding.role is not Role.CONTEXT or _near(finding, onset, scene) > 0.8):
-            cases.setdefault(finding.service, Case(finding.service)).findings.append(finding)
+            cases.setdefault(finding.service, Candidate(finding.service)).findings.append(finding)
     for change in scene.changes:
         if change.service:
-            cases.setdefault(change.service, Case(change.service))
+            cases.setdefault(change.service, Candidate(change.service))
     for case in cases.values():
         totals = {}
         for role in Role:
@@ -223,7 +223,7 @@ def _change_before(service: str, onset: float, scene: Scene, slack: float = 0.0)
     return best, weight(best) if best else 0.0
 
 
-def _accuse(cases: dict[str, Case], scene: Scene) -> list[tuple[str, str]]:
+def _accuse(cases: dict[str, Candidate], scene: Scene) -> list[tuple[str, str]]:
     """Passes blame to the services that others' errors name, and gives the calls that those errors reveal."""
     revealed = []
     for case in list(cases.values()):
@@ -233,7 +233,7 @@ def _accuse(cases: dict[str, Case], scene: Scene) -> list[tuple[str, str]]:
             for name in finding.blames:
                 if name not in below and (name in above or ENTRY.search(name)):
                     continue
-                accused = cases.setdefault(name, Case(name, onset=finding.onset))
+                accused = cases.setdefault(name, Candidate(name, onset=finding.onset))
                 # A service that looks well by its own metrics may be named only because its caller is misconfigured.
                 doubted = name in scene.measured and max(accused.local, accused.symptom, accused.hint) < 0.1
                 credit = (0.45 if doubted else 1.0) * (1 - 0.7 * case.recency)
@@ -243,7 +243,7 @@ def _accuse(cases: dict[str, Case], scene: Scene) -> list[tuple[str, str]]:
     return revealed
 
 
-def _suspect_the_unseen(cases: dict[str, Case], calls: Calls, scene: Scene) -> None:
+def _suspect_the_unseen(cases: dict[str, Candidate], calls: Calls, scene: Scene) -> None:
     """When all the callers of an unmeasured service fail at once, and nothing else links them, it is the link."""
     failing = {name: case for name, case in cases.items() if case.symptom > 0.25}
     lowest = {
@@ -254,12 +254,12 @@ def _suspect_the_unseen(cases: dict[str, Case], calls: Calls, scene: Scene) -> N
     for name in {callee for caller in lowest for callee in calls.callees(caller)} - set(scene.measured):
         callers = [caller for caller, hops in calls.above(name).items() if hops == 1]
         if len(lowest.intersection(callers)) > 1 and set(callers) <= set(failing):
-            case = cases.setdefault(name, Case(name, onset=min(failing[caller].onset for caller in callers)))
+            case = cases.setdefault(name, Candidate(name, onset=min(failing[caller].onset for caller in callers)))
             case.accused = max(case.accused, max(failing[caller].symptom for caller in callers))
             case.witnesses = [failing[caller].findings[0] for caller in callers]
 
 
-def _explain(case: Case, cases: dict[str, Case], calls: Calls, scene: Scene) -> None:
+def _explain(case: Candidate, cases: dict[str, Candidate], calls: Calls, scene: Scene) -> None:
     """A service is a victim as far as something it depends on is in comparable trouble, and was no later."""
     if not (own := case.symptom or case.trouble):
         return
@@ -285,7 +285,7 @@ def _explain(case: Case, cases: dict[str, Case], calls: Calls, scene: Scene) -> 
             case.explained, case.victim_of, worst = share, name, other.trouble
 
 
-def _guess(case: Case, cases: dict[str, Case], scene: Scene) -> None:
+def _guess(case: Candidate, cases: dict[str, Candidate], scene: Scene) -> None:
     """With no graph, the signals hint at who waits for whom. A guess goes only half as far as knowing."""
     for other in cases.values():
         if case.symptom and other is not case and may_wait_for(case.findings, other.findings, _tolerance(scene)):
@@ -294,7 +294,7 @@ def _guess(case: Case, cases: dict[str, Case], scene: Scene) -> None:
                 case.explained, case.victim_of = share, other.service
 
 
-def _reaches(caller: str, callee: str, cases: dict[str, Case], calls: Calls, scene: Scene) -> bool:
+def _reaches(caller: str, callee: str, cases: dict[str, Candidate], calls: Calls, scene: Scene) -> bool:
     """Whether trouble could have travelled between the two without passing a service that is known to be well."""
     return any(
         callee in calls.below(name) and (name not in scene.measured or (name in cases and cases[name].trouble > 0.1))
@@ -302,7 +302,7 @@ def _reaches(caller: str, callee: str, cases: dict[str, Case], calls: Calls, sce
     )
 
 
-def _score(case: Case, cases: dict[str, Case], calls: Calls, scene: Scene) -> float:
+def _score(case: Candidate, cases: dict[str, Candidate], calls: Calls, scene: Scene) -> float:
     felt = case.is_felt or case.affected or not any(other.symptom > 0.3 for other in cases.values())
     local = case.local * (1 - 0.4 * case.explained) * (1 if felt else 0.6 if case.service in calls else 0.85)
     symptom = max(case.symptom, case.accused) * (1 - 0.8 * case.explained)

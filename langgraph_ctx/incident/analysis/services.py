@@ -10,7 +10,7 @@ _LONGEST_NAME = 6
 _LONGEST_TEXT = 2_000
 
 
-class Services:
+class ServiceNames:
     """Gives each service one spelling: the first that it was met with."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from langgraph_ctx.incident.analysis.finding import Finding, Role
 from langgraph_ctx.incident.analysis.metric_findings import Reading
-from langgraph_ctx.incident.analysis.ranking import Case, Scene
+from langgraph_ctx.incident.analysis.ranking import Candidate, Scene
 from langgraph_ctx.incident.evidence import Brief, Change, Event, Evidence, Signal, Suspect
 
 _MOST_SIGNALS = 24
@@ -40,7 +40,9 @@ class _Exhibits:
         return handle
 
 
-def write_up(brief: Brief, scene: Scene, readings: Sequence[Reading], onset: float | None, cases: list[Case]) -> Brief:
+def write_up(
+    brief: Brief, scene: Scene, readings: Sequence[Reading], onset: float | None, cases: list[Candidate]
+) -> Brief:
     exhibits = _Exhibits()
     suspects = tuple(_suspect(case, cases, exhibits) for case in cases)
     notable = (one for one in scene.findings if one.role is not Role.CONTEXT or one.kind in ("alert", "standing"))
@@ -62,7 +64,7 @@ def write_up(brief: Brief, scene: Scene, readings: Sequence[Reading], onset: flo
     )
 
 
-def _suspect(case: Case, cases: list[Case], exhibits: _Exhibits) -> Suspect:
+def _suspect(case: Candidate, cases: list[Candidate], exhibits: _Exhibits) -> Suspect:
     leading = case is cases[0]
     by_kind = {one.kind: one for one in reversed(case.findings)}
     firsts = [one for one in case.findings if by_kind[one.kind] is one]
@@ -108,7 +110,7 @@ def _suspect(case: Case, cases: list[Case], exhibits: _Exhibits) -> Suspect:
     return Suspect(case.service, score, confidence, ". ".join(sentences) + ".", tuple(dict.fromkeys(handles)), change)
 
 
-def _shown(readings: Sequence[Reading], cases: list[Case], subject: str | None) -> list[Reading]:
+def _shown(readings: Sequence[Reading], cases: list[Candidate], subject: str | None) -> list[Reading]:
     """Signals that changed, the suspects' first. Then some that did not, since that is evidence too."""
     places = {name: at for at, name in enumerate(dict.fromkeys([*(case.service for case in cases), subject]))}
 

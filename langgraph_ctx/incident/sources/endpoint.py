@@ -14,7 +14,7 @@ from langgraph_ctx.incident.sources.protocols import SourceError
 MOST_BYTES = 32 * 2**20
 
 
-class Refused(SourceError):
+class RequestRejected(SourceError):
     """The server is there, and did not answer this one request. Another may do better."""
 
 
@@ -46,7 +46,7 @@ class Endpoint:
                 for chunk in response.iter_bytes():
                     body += chunk
                     if len(body) > MOST_BYTES:
-                        raise Refused(f"{self._name} sent over {MOST_BYTES >> 20} MB. Narrow the query.")
+                        raise RequestRejected(f"{self._name} sent over {MOST_BYTES >> 20} MB. Narrow the query.")
                     if time.monotonic() > deadline:
                         raise httpx.ReadTimeout("")
         except httpx.TimeoutException:
@@ -75,7 +75,9 @@ class Endpoint:
             data = None
         if status >= 400:
             said = data.get("error") if isinstance(data, dict) else None
-            raise Refused(f"{self._name} answered {status}: {self.quote(str(said or body.decode(errors='replace')))}")
+            raise RequestRejected(
+                f"{self._name} answered {status}: {self.quote(str(said or body.decode(errors='replace')))}"
+            )
         if data is None:
-            raise Refused(f"{self._name} did not answer with JSON. Check that the URL is the server's root.")
+            raise RequestRejected(f"{self._name} did not answer with JSON. Check that the URL is the server's root.")
         return data

@@ -10,7 +10,7 @@ import httpx
 
 from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.incident.evidence import Missing, Period, Series
-from langgraph_ctx.incident.sources.endpoint import Endpoint, Refused
+from langgraph_ctx.incident.sources.endpoint import Endpoint, RequestRejected
 from langgraph_ctx.incident.sources.names import SERVICE_LABELS, is_wanted, without_replica
 from langgraph_ctx.incident.sources.promql import Query, default_queries, for_service
 from langgraph_ctx.incident.sources.protocols import SourceError
@@ -54,7 +54,7 @@ class Prometheus:
 
     def series(self, period: Period, service: str | None = None) -> list[Series | Missing]:
         with self._endpoint.connect() as client:
-            reading = _Reading(self._endpoint, client, self._labels)
+            reading = _Requests(self._endpoint, client, self._labels)
             names, queries = None, self._queries
             if not queries:
                 names, jobs = reading.values_of("__name__", period), reading.values_of("job", period) or set()
@@ -78,7 +78,7 @@ def _configured(name: str, text: object) -> Query:
     return Query(str(name), text)
 
 
-class _Reading:
+class _Requests:
     """The requests of one read, which share a connection and a deadline."""
 
     def __init__(self, endpoint: Endpoint, client: httpx.Client, labels: tuple[str, ...]) -> None:
@@ -90,7 +90,7 @@ class _Reading:
             values = self._get(f"label/{label}/values", start=period.start, end=period.end)
             if isinstance(values, list):
                 return set(map(str, values))
-        except Refused:
+        except RequestRejected:
             log.warning("Prometheus did not list the values of %s.", label, exc_info=True)
         return None
 
@@ -105,7 +105,7 @@ class _Reading:
                 )
                 if (count := float(data["result"][0]["value"][1])) >= 4:
                     return max(seconds / count, 1.0)
-            except (Refused, *_MALFORMED):
+            except (RequestRejected, *_MALFORMED):
                 log.warning("Prometheus gave no scrape interval over %d s.", seconds, exc_info=True)
         return None
 
@@ -127,7 +127,7 @@ class _Reading:
                     ]
                 else:
                     found = self._range(query, text, bounds, "")
-            except Refused as error:
+            except RequestRejected as error:
                 log.warning("Prometheus did not answer the query %s.", query.name, exc_info=True)
                 yield Missing("metrics", f"{query.name}: {error}")
                 continue
@@ -153,16 +153,18 @@ class _Reading:
                 values = {value.removeprefix(before).removesuffix(after.partition(".*")[0]) for value in values}
                 values = set(map(without_replica, values)) if label == "pod" and after else values
                 if len(values) > _MOST_SERVICES:
-                    raise Refused(f"$service would stand for {len(values)} services. Use `sum by ({label})` instead.")
+                    raise RequestRejected(
+                        f"$service would stand for {len(values)} services. Use `sum by ({label})` instead."
+                    )
                 return sorted(values)
-        raise Refused("the server lists no values for the label that $service is matched with.")
+        raise RequestRejected("the server lists no values for the label that $service is matched with.")
 
     def _range(self, query: Query, text: str, bounds: Mapping[str, object], service: str) -> list[Series | Missing]:
         data = self._get("query_range", query=text, **bounds)
         try:
             return series_of(data["result"], query, service, self._labels)
         except _MALFORMED:
-            raise Refused("the answer is not a Prometheus range vector.") from None
+            raise RequestRejected("the answer is not a Prometheus range vector.") from None
 
     def _get(self, path: str, **params: object) -> Any:
         if time.monotonic() > self._deadline:
@@ -170,5 +172,5 @@ class _Reading:
         body = self._endpoint.get(self._client, f"/api/v1/{path}", {key: str(value) for key, value in params.items()})
         if not isinstance(body, dict) or "data" not in body:
             said = body.get("error", "") if isinstance(body, dict) else ""
-            raise Refused(f"Prometheus gave no data. {self._endpoint.quote(str(said))}".strip())
+            raise RequestRejected(f"Prometheus gave no data. {self._endpoint.quote(str(said))}".strip())
         return body["data"]

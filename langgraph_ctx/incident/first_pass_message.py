@@ -12,7 +12,7 @@ _ITEM_CHARACTERS = 320
 _MOST_NAMED = 30
 
 
-def briefing(state: Mapping[str, Any]) -> str:
+def first_pass_message(state: Mapping[str, Any]) -> str:
     brief = Brief.from_json(state["brief"])
     lines = [
         f"First pass over {stamp(brief.period.start)} to {stamp(brief.period.end)}. It is computed, and may be wrong.",
