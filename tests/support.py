@@ -1,9 +1,13 @@
 """A small app built each of the ways in, and independent checks of what its model was sent."""
 
 import asyncio
+import base64
+import hashlib
 import json
 import os
 import socket
+import struct
+import zlib
 from itertools import pairwise
 
 import pytest
@@ -15,12 +19,19 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
-from langgraph_ctx import ContextEngineer, ContextState, Retrieval
+from langgraph_ctx import ContextEngineer, ContextState, Request, Retrieval
 from langgraph_ctx.testing import ScriptedModel, tool_call
 
 WAYS = ["middleware", "attach", "node", "nodes"]
 WORDS_ALONE = Retrieval(embeddings=False)
 SYSTEM = "You are a careful operator."
+
+PER_MESSAGE = 4  # tokens
+CHEAPEST_MEDIA = 85  # tokens: OpenAI's price for an image at low detail
+PIXELS_PER_TOKEN = 750  # Anthropic's price for an image
+DEAREST_IMAGE = 1_500  # tokens: providers scale down an image that would cost much more
+MEDIA = ("image", "image_url", "file", "document", "audio", "input_audio", "video")
+PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def needs(found, what):
@@ -43,6 +54,17 @@ def filler(seed, lines=12):
 def look(what: str) -> str:
     """Look something up."""
     return filler(what)
+
+
+def png(width, height):
+    """A real, black PNG in base64."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)  # 8 bits of grey
+    rows = zlib.compress(bytes((1 + width) * height))  # each opens with a byte that names its filter
+    return base64.b64encode(PNG + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")).decode()
 
 
 def steps(count, start=0):
@@ -124,9 +146,36 @@ def wire(message):
     return str(message.text) + "".join(c["name"] + json.dumps(c["args"], ensure_ascii=False) for c in made)
 
 
+def blocks(message, *kinds):
+    if isinstance(message.content, str):
+        return []
+    return [block for block in message.content if isinstance(block, dict) and block.get("type") in kinds]
+
+
+def reasoning(message):
+    return message.additional_kwargs.get("reasoning_content", "")
+
+
+def media_size(block):
+    """A PNG is priced by its pixels, and anything else at the least that an attachment costs."""
+    payload = block.get("base64") or block.get("source", {}).get("data") or block.get("image_url", {}).get("url", "")
+    payload = payload.rpartition("base64,")[2]
+    if not payload.startswith(base64.b64encode(PNG[:6]).decode()):
+        return CHEAPEST_MEDIA
+    width, height = struct.unpack_from(">II", base64.b64decode(payload), offset=len(PNG) + 8)
+    return max(CHEAPEST_MEDIA, min(width * height // PIXELS_PER_TOKEN, DEAREST_IMAGE))
+
+
+def message_size(message):
+    thinking = reasoning(message) + "".join(block["thinking"] for block in blocks(message, "thinking"))
+    media = sum(map(media_size, blocks(message, *MEDIA)))
+    return PER_MESSAGE + tokens(wire(message)) + tokens(thinking) + media
+
+
 def size(request):
+    """A floor for the request's tokens, counted without the product's code."""
     schemas = (json.dumps(schema, separators=(",", ":"), ensure_ascii=False) for schema in request.tools)
-    return sum(tokens(wire(message)) + 4 for message in request.messages) + sum(map(tokens, schemas))
+    return sum(map(message_size, request.messages)) + sum(map(tokens, schemas))
 
 
 def text(request):
@@ -140,21 +189,36 @@ def names(request):
 def assert_valid(request):
     kinds = [message.type for message in request.messages]
     body = kinds[kinds.count("system") :]
-    assert body[0] == "human" and "system" not in body
+    assert body[0] == "human"
+    assert "system" not in body
     waiting, ids = [], []
     for message in request.messages:
         if message.type == "tool":
             waiting.remove(message.tool_call_id)
         else:
-            assert not waiting and not getattr(message, "invalid_tool_calls", None)
+            assert not waiting
+            assert not getattr(message, "invalid_tool_calls", None)
             waiting = [call["id"] for call in getattr(message, "tool_calls", [])]
             ids += waiting
-    assert not waiting and len(ids) == len(set(ids))
+    assert not waiting
+    assert len(ids) == len(set(ids))
+
+
+def signature(request):
+    """What a provider signs its thinking with: all that it had been sent."""
+    return hashlib.sha256(json.dumps([request.tools, shape(request)], sort_keys=True).encode()).hexdigest()
+
+
+def assert_thinking_follows_its_own_prefix(request):
+    for at, message in enumerate(request.messages):
+        for block in blocks(message, "thinking"):
+            assert block["signature"] == signature(Request(request.messages[:at], request.tools))
 
 
 def shape(request):
     return [
-        (m.type, m.content, getattr(m, "tool_calls", None), getattr(m, "tool_call_id", None)) for m in request.messages
+        (m.type, m.content, getattr(m, "tool_calls", None), getattr(m, "tool_call_id", None), reasoning(m))
+        for m in request.messages
     ]
 
 
