@@ -1,4 +1,8 @@
-"""Runs every example in the README and the docs, and follows their links."""
+"""Runs every example in the README and the docs, checks what it prints, and follows their links.
+
+A `text` block right after a `python` block is what that example prints; `...` in it stands for any part of one line.
+An example with no such block must print nothing. One marked `title="not run"` is only compiled.
+"""
 
 import re
 from pathlib import Path
@@ -11,20 +15,49 @@ from tests.support import look
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```python([^\n]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+EXAMPLE = re.compile(
+    r"^```python(?P<options>[^\n]*)\n(?P<source>.*?)^```$(?:\s*^```text\n(?P<output>.*?)^```$)?",
+    re.DOTALL | re.MULTILINE,
+)
 
 
-@pytest.mark.filterwarnings("ignore::langgraph_ctx.ContextWarning")
+def matches(printed, shown):
+    pattern = ".*".join(map(re.escape, shown.split("...")))
+    return re.fullmatch(pattern, printed) is not None
+
+
+@pytest.mark.filterwarnings(
+    "error::langgraph_ctx.ContextWarning",
+    # The tests run with the model hub switched off, so the default embedding model may be absent.
+    "ignore:The embedding model cannot be used:langgraph_ctx.ContextWarning",
+)
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     scope = {"model": ScriptedModel([], default="Noted."), "tools": [look], "checkpointer": InMemorySaver()}
-    for options, source in EXAMPLE.findall(page.read_text()):
-        code = compile(source, page.name, "exec")
-        if "not run" not in options:
-            exec(code, scope)
+    for example in EXAMPLE.finditer(page.read_text()):
+        code = compile(example["source"], page.name, "exec")
+        if "not run" in example["options"]:
+            continue
+        exec(code, scope)
+        printed, shown = capsys.readouterr().out, example["output"] or ""
+        assert matches(printed, shown), f"{example['source']}\nprints:\n{printed}\nbut the page shows:\n{shown}"
+
+
+@pytest.mark.parametrize(
+    ("printed", "shown", "expected"),
+    [
+        ("3 calls (all)\n", "... calls (all)\n", True),
+        ("3 calls\n", "4 calls\n", False),
+        ("3 calls\n", "", False),
+        ("", "3 calls\n", False),
+        ("3 calls\nand more\n", "3 ...\n", False),
+    ],
+)
+def test_an_output_matches_only_what_is_shown(printed, shown, expected):
+    assert matches(printed, shown) == expected
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
