@@ -6,7 +6,8 @@
     tally.kinds()
 
 Lines with the same words, numbers and ids aside, are one variant. Variants that differ only in a place where many
-different words occur, such as a user's name, are one kind.
+different words occur, such as a user's name, are one kind. This is template mining in the manner of Drain (He et al.,
+2017), with a table of fingerprints in place of its parse tree.
 """
 
 import re
@@ -16,6 +17,7 @@ from functools import lru_cache
 from itertools import compress
 from operator import eq
 
+from langgraph_ctx.compress.log_format import NUMBERED_LEVEL_KEY
 from langgraph_ctx.compress.log_lines import Entry, Layout
 
 Words = tuple[str, ...]
@@ -23,6 +25,7 @@ Mask = tuple[bool, ...]
 
 _LONGEST_LINE = 8_000
 _KEY_CHARS = 600
+_LEVEL_CHARS = 3  # a space and two digits
 _MOST_WORDS = 40
 _MOST_FINGERPRINTS = 20_000
 _MOST_MASKS = 6
@@ -129,8 +132,9 @@ class Tally:
         if "tatus" in line or "ode" in line or "HTTP/" in line:
             fingerprint += b"".join(_STATUS.findall(raw))
         # Some loggers number their levels.
-        if line[0] == "{" and (level := raw.find(b'"level":')) >= 0:
-            fingerprint += raw[level + 8 : level + 11]
+        if line[0] == "{" and (key_at := raw.find(NUMBERED_LEVEL_KEY)) >= 0:
+            level_at = key_at + len(NUMBERED_LEVEL_KEY)
+            fingerprint += raw[level_at : level_at + _LEVEL_CHARS]
         variant = self._by_fingerprint.get(fingerprint)
         if variant is None:
             if (variant := self._place(line, at)) is None:

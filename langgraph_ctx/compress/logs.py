@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from langgraph_ctx.compress.fitting import Count, cut_to_width, fits, fullest
+from langgraph_ctx.compress.log_format import split_timestamp
 from langgraph_ctx.compress.log_kinds import Kind, Tally, Variant
 from langgraph_ctx.compress.log_lines import Entry, Layout
 from langgraph_ctx.compress.relevance import is_trouble, query_terms
@@ -19,7 +20,6 @@ _CHUNK = 1 << 20
 _MOST_TRACES = 200
 _VARIANTS_SHOWN = 6
 _TABLE_HEAD = re.compile(r"(?:[A-Z%][A-Z%()/_-]*+ ++){2,}+[A-Z()]+\s*$|(?:[\w\" ]{1,40}+[,\t]){2,}+[\w\" ]{1,40}\s*$")
-_CLOCK = re.compile(r"[-T_ :,] ?(\d\d?[:.]\d\d?[:.]\d\d?|\d{6})$")
 _HEX = b"0123456789abcdef"
 
 
@@ -220,7 +220,7 @@ def _render(shown: list[_Row], detail: _Detail, lines: int, ranked: list[_Row], 
         parts[0] += " ×n: how many of that kind." + " ↳: another of the kind above." * (len(shown) > len(ranked))
     date = ""
     for row in sorted(shown, key=lambda row: row.place):
-        day = _split(row.entry.time)[0]
+        day = split_timestamp(row.entry.time)[0]
         if detail.time and not detail.whole and not row.is_example and day not in ("", date):
             date = day
             parts.append(f"[{date}]")
@@ -234,7 +234,7 @@ def _render(shown: list[_Row], detail: _Detail, lines: int, ranked: list[_Row], 
 
 def _line(row: _Row, detail: _Detail) -> str:
     entry = row.entry
-    (day, clock), (last_day, last_clock) = _split(entry.time), _split(row.until)
+    (day, clock), (last_day, last_clock) = split_timestamp(entry.time), split_timestamp(row.until)
     timed = detail.time or bool(entry.severity)
     until = (
         f" until {last_clock if last_day == day else row.until}" if timed and row.until not in ("", entry.time) else ""
@@ -255,12 +255,6 @@ def _line(row: _Row, detail: _Detail) -> str:
     words.append(cut_to_width(" ".join(entry.message[: 4 * width].split()), width))
     words.append(cut_to_width(entry.fields, width // 3) if detail.source else "")
     return " ".join(filter(None, words)) + tally
-
-
-def _split(time: str) -> tuple[str, str]:
-    """The date and the time of day."""
-    found = _CLOCK.search(time)
-    return (time[: found.start()], found[1]) if found else ("", time)
 
 
 def _short(source: str) -> str:

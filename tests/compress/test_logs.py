@@ -19,6 +19,8 @@ FORMATS = {
     "pipes": lambda t, m: f"20240301-{t}:120|Cart|3000|{m}",
     "level only": lambda t, m: f"INFO:shop.cart:{m}",
     "json": lambda t, m: json.dumps({"time": f"2024-03-01T{t}Z", "level": "info", "msg": m}),
+    "named zone": lambda t, m: f"2024-03-01 {t}.120 CET INFO {m}",
+    "another time key": lambda t, m: json.dumps({"Timestamp": f"2024-03-01T{t}Z", "message": m}),
     "logfmt": lambda t, m: f'ts=2024-03-01T{t}Z level=info msg="{m}"',
 }
 

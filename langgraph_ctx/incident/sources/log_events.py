@@ -6,20 +6,24 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from langgraph_ctx.compress.log_format import (
+    NESTED_TIME_KEYS,
+    ORIGIN,
+    RUNTIME_PREFIX,
+    SERVICE_KEYS,
+    SERVICE_PARENT_KEYS,
+    TIME_KEYS,
+    json_record,
+    wrapped_line,
+)
 from langgraph_ctx.incident.evidence import LogLine
 from langgraph_ctx.incident.sources.names import without_replica
 from langgraph_ctx.incident.sources.times import LineClock, from_epoch
 
 _LONGEST_EVENT = 8_000
-_TIME_KEYS = (
-    *("timestamp", "time", "ts", "@timestamp", "@t", "asctime", "datetime", "date", "t", "instant", "timeMillis"),
-    *("Timestamp", "timeUnixNano", "__REALTIME_TIMESTAMP", "start_time", "time_local", "time_iso8601"),
-)
-_SERVICE_KEYS = ("service", "service.name", "service_name", "serviceName", "svc", "app", "container_name")
-# A container runtime's prefix, or that of `kubectl logs --timestamps` before a record or a line of a trace.
-_RUNTIME = re.compile(r"\d{4}-\d\d-\d\dT\S{8,30} (?:std(?:out|err) [FP] |(?=\{|\t|\s+at ))")
-# What `docker compose logs` and `kubectl logs --prefix` put before each line.
-_ORIGIN = re.compile(r"([a-zA-Z][\w.-]{0,60}?)[-_]\d{1,3} +\| |\[pod/([\w.-]{1,120})/[\w.-]{1,63}\] ")
+_LEAST_EPOCH = 1e8  # a smaller number under a time's key is a duration
+_REPLICA = re.compile(r"([a-zA-Z][\w.-]{0,60}?)[-_]\d{1,3}")
+_POD = re.compile(r"pod/([\w.-]{1,120})/[\w.-]{1,63}")
 _SERVICE_FIELD = re.compile(r'\bservice="?([\w.-]{1,80})')
 
 
@@ -59,15 +63,15 @@ def csv_records(lines: Iterable[str]) -> Iterator[str]:
 
 def _read(line: str, clock: LineClock) -> tuple[str, float | None, str]:
     service, outer = "", None
-    if found := _ORIGIN.match(line):
-        service, line = found[1] or without_replica(found[2]), line[found.end() :]
-    if found := _RUNTIME.match(line):
+    if (found := ORIGIN.match(line)) and (named := _service_of_origin(found)) is not None:
+        service, line = named, line[found.end() :]
+    if found := RUNTIME_PREFIX.match(line):
         outer, line = clock.read(line), line[found.end() :]
-    if line.startswith("{") and (record := _record(line)):
+    if line.startswith("{") and (record := json_record(line)):
         service, time = _service(record) or service, _time(record, clock)
-        if "stream" not in record or not isinstance(record.get("log"), str):
+        if (inner := wrapped_line(record)) is None:
             return service, outer or time or clock.read(line), line
-        outer, line = time, record["log"].rstrip()
+        outer, line = time, inner.rstrip()
     if line[:1].isspace():
         return service, None, line
     if not service and "service=" in line and (found := _SERVICE_FIELD.search(line, 0, 300)):
@@ -75,31 +79,31 @@ def _read(line: str, clock: LineClock) -> tuple[str, float | None, str]:
     return service, outer or clock.read(line), line
 
 
-def _record(line: str) -> dict[str, Any] | None:
-    try:
-        record: dict[str, Any] = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return record
+def _service_of_origin(origin: re.Match[str]) -> str | None:
+    """None unless the prefix names a replica or a pod: a thread's name or a level may stand there too."""
+    if origin["container"]:
+        replica = _REPLICA.fullmatch(origin["container"])
+        return replica[1] if replica else None
+    pod = _POD.fullmatch(origin["pod"])
+    return without_replica(pod[1]) if pod else None
 
 
 def _time(record: Mapping[str, Any], clock: LineClock) -> float | None:
-    for key in _TIME_KEYS:
+    for key in TIME_KEYS:
         value = record.get(key)
         if isinstance(value, dict):
-            value = value.get("epochSecond") or value.get("$date") or value.get("seconds")
+            value = next(filter(None, map(value.get, NESTED_TIME_KEYS)), None)
         if isinstance(value, str) and (time := clock.read(value)):
             return time
-        # A small number under such a key is a duration.
-        if isinstance(value, int | float) and value > 1e8:
+        if isinstance(value, int | float) and value > _LEAST_EPOCH:
             return from_epoch(value)
     return None
 
 
 def _service(record: Mapping[str, Any]) -> str:
-    for place in (record, record.get("resource"), record.get("kubernetes")):
+    for place in (record, *map(record.get, SERVICE_PARENT_KEYS)):
         if isinstance(place, dict):
-            for key in _SERVICE_KEYS:
+            for key in SERVICE_KEYS:
                 if value := place.get(key):
                     value = value.get("name") if isinstance(value, dict) else value
                     if isinstance(value, str):

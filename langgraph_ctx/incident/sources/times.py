@@ -1,47 +1,24 @@
-"""Times as people and loggers write them."""
+"""Turn a time that a person or a logger wrote into seconds since the epoch."""
 
 import re
 import warnings
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
+from langgraph_ctx.compress.log_format import CLOCK, COMPACT, EPOCH_FIELD, MARKED_EPOCH, ZONES, dates_ending
 from langgraph_ctx.errors import ContextError
 
 _HEADER_CHARS = 200
+_FIELD_CHARS = 120  # how far into a line an epoch with no key is looked for
+_DATE_CHARS = 24
+_MOST_MINUTES = 5_000
 _LATEST = 1e11
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = f"({'|'.join(_MONTHS)})[a-z]*"
-# IST, CST and BST each name several zones, so they are read in the configured one.
-_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "JST": 9, "KST": 9}
-_ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11}
+_CENTURY = 2000  # of a year with two digits
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?")
-_CLOCK = re.compile(
-    r"(?<!\d)(\d\d?:[0-5]?\d):([0-6]?\d)(?!\d)(?:[.,:](\d{1,9}))?"
-    rf"((?: ?[AP]M\b)?(?:(?: ?(?:UTC|GMT))?[+-]\d\d(?::?\d\d)?\b| [+-]\d\d:?\d\d\b| ?(?:{'|'.join(_ZONES)})\b)?"
-    r"(?: 20\d\d\b)?)"
-)
-_AFTER_CLOCK = re.compile(r" ?([AP]M)? ?(\S*?)(?: ?(?<![\d+-])(20\d\d))?")
-_COMPACT = re.compile(r"\[?((?:20)?\d{6})[ T-](\d\d)(\d\d)(\d\d)\b")
-_EPOCH = re.compile(r"(?:^\[?|\b(?:ts|time|timestamp)=)(\d{10}(?:\d{3}){0,3}(?:\.\d{1,9})?)(?![\w.])")
-_EPOCH_FIELD = re.compile(r"(?:\S+ +){1,5}?(1\d{9}(?:\d{3}|\.\d{1,9})?) ")
-# Each form of date that may stand before a clock, with the orders its parts may have.
-_DATES = tuple(
-    (re.compile(rf"(?<!\d){pattern}[-T_ :,@]{{1,3}}$", re.I), orders)
-    for pattern, orders in (
-        (r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", ("ymd",)),
-        (rf"(\d{{4}})[-/ ]{_MONTH}[-/ ]+(\d\d?)", ("ymd",)),
-        (rf"(\d\d?)[-/ ]{_MONTH}[-/ ](\d{{4}}|\d\d)", ("dmy",)),
-        (rf"{_MONTH} +(\d\d?),? (\d{{4}})", ("mdy",)),
-        (rf"{_MONTH} +(\d\d?)", ("md",)),
-        (r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})", ("dmy", "mdy")),
-        (r"(\d\d?)[-/.](\d\d?)[-/.](\d\d)", ("ymd", "dmy", "mdy")),
-        (r"(\d{4}|\d\d)(\d\d)(\d\d)", ("ymd",)),
-        (r"[IWEF](\d\d)(\d\d)", ("md",)),
-        (r"(\d\d)[-/.](\d\d)", ("md", "dm")),
-    )
-)
 
 
 def zone_of(name: str) -> tzinfo:
@@ -86,7 +63,7 @@ def _moment(text: str) -> datetime:
     except ValueError:
         if len(text) > 80:
             raise
-    zones = {name: hours * 3600 for name, hours in _ZONES.items()}
+    zones = {name: hours * 3600 for name, hours in ZONES.items()}
     # dateutil reads GMT+2 as POSIX does, two hours behind.
     text = re.sub(r"(?:UTC|GMT)(?=[+-]\d)", "", text)
     with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
@@ -105,41 +82,42 @@ class LineClock:
     def __init__(self, zone: tzinfo, near: float) -> None:
         self._zone = zone
         self._near = datetime.fromtimestamp(near, zone)
-        self._minutes: dict[tuple[str, str, str], tuple[float, bool] | None] = {}
+        self._minute = lru_cache(_MOST_MINUTES)(self._read_minute)
         self._dated = False
 
     def read(self, line: str) -> float | None:
-        if found := _EPOCH.match(line):
-            return from_epoch(float(found[1]))
-        if found := _COMPACT.match(line):
-            return self._time((f"{found[1]} ", f"{found[2]}:{found[3]}", ""), float(found[4]))
-        if found := _CLOCK.search(line, 0, _HEADER_CHARS):
-            before = line[max(found.start() - 24, 0) : found.start()]
-            return self._time((before, found[1], found[4]), float(f"{found[2]}.{found[3] or 0}"))
-        found = _EPOCH.search(line, 0, _HEADER_CHARS) or (None if self._dated else _EPOCH_FIELD.match(line, 0, 120))
-        return from_epoch(float(found[1])) if found else None
+        if found := MARKED_EPOCH.match(line):
+            return from_epoch(float(found["epoch"]))
+        if found := COMPACT.match(line):
+            day, hour, minute, second = found.group("date", "hour", "minute", "second")
+            return self._time(self._minute(f"{day} ", f"{hour}:{minute}"), float(second))
+        if found := CLOCK.search(line, 0, _HEADER_CHARS):
+            minute, second, fraction, half, zone, year = found.groups()
+            before = line[max(found.start() - _DATE_CHARS, 0) : found.start()]
+            return self._time(self._minute(before, minute, half, zone, year), float(f"{second}.{fraction or 0}"))
+        found = MARKED_EPOCH.search(line, 0, _HEADER_CHARS)
+        if not found and not self._dated:
+            found = EPOCH_FIELD.match(line, 0, _FIELD_CHARS)
+        return from_epoch(float(found["epoch"])) if found else None
 
-    def _time(self, key: tuple[str, str, str], seconds: float) -> float | None:
-        if key not in self._minutes:
-            if len(self._minutes) > 5_000:
-                self._minutes.clear()
-            self._minutes[key] = self._minute(*key)
-        if (minute := self._minutes[key]) is None:
+    def _time(self, minute: tuple[float, bool] | None, seconds: float) -> float | None:
+        if minute is None:
             return None
         start, dated = minute
         self._dated |= dated
         # In a log that has dates, a bare clock belongs to a message.
         return start + seconds if dated or not self._dated else None
 
-    def _minute(self, before: str, clock: str, after: str) -> tuple[float, bool] | None:
+    def _read_minute(
+        self, before: str, clock: str, half: str | None = None, zone_name: str | None = None, year: str | None = None
+    ) -> tuple[float, bool] | None:
+        """When the minute on the clock starts, and whether a date stands before it."""
         hour, minute = map(int, clock.split(":"))
-        half, zone_name, year = found.groups() if (found := _AFTER_CLOCK.fullmatch(after)) else ("", "", "")
-        hour = hour % 12 + 12 * (half == "PM") if half else hour
+        if half:
+            hour = hour % 12 + 12 * (half == "PM")
         days = self._days(before, int(year) if year else None)
         try:
-            zone = self._zone
-            if zone_name:
-                zone = timezone(timedelta(hours=_ZONES[zone_name])) if zone_name in _ZONES else zone_of(zone_name)
+            zone = _logged_zone(zone_name.strip()) if zone_name else self._zone
             moments = [
                 datetime(day.year, day.month, day.day, hour, minute, tzinfo=zone, fold=fold).timestamp()
                 for day in days or [self._near.date() + timedelta(n) for n in (-1, 0, 1)]
@@ -151,23 +129,26 @@ class LineClock:
         return min(moments, key=lambda moment: abs(moment - near)), bool(days)
 
     def _days(self, before: str, year: int | None) -> list[date]:
-        days = []
-        for pattern, orders in _DATES:
-            if not (found := pattern.search(before)):
-                continue
-            numbers = [int(part) if part.isdecimal() else _month(part) for part in found.groups()]
-            for order in orders:
-                parts = dict(zip(order, numbers, strict=True))
-                named = parts.get("y", year)
-                for y in [named] if named is not None else range(self._near.year - 1, self._near.year + 2):
-                    try:
-                        days.append(date(y + 2000 * (y < 100), parts["m"], parts["d"]))
-                    except ValueError:
-                        continue
+        """The days that the date before a clock may mean, by the first of its forms that gives any."""
+        for readings in dates_ending(before):
+            days = []
+            for written in readings:
+                for possible in self._years(year if written.year is None else written.year):
+                    with suppress(ValueError):
+                        days.append(date(possible, written.month, written.day))
             if days:
-                break
-        return days
+                return days
+        return []
+
+    def _years(self, written: int | None) -> list[int]:
+        if written is None:
+            return [self._near.year - 1, self._near.year, self._near.year + 1]
+        if written < 100:
+            return [_CENTURY + written]
+        return [written]
 
 
-def _month(name: str) -> int:
-    return _MONTHS.index(name.lower()) + 1 if name.lower() in _MONTHS else 0
+def _logged_zone(name: str) -> tzinfo:
+    if name in ZONES:
+        return timezone(timedelta(hours=ZONES[name]))
+    return zone_of(name)

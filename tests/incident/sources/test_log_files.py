@@ -52,6 +52,11 @@ def test_the_usual_times_are_read(tmp_path, line):
     assert [(one.service, int(one.time)) for one in read(tmp_path)] == [("cart", T)]
 
 
+def test_the_number_in_a_hosts_name_is_no_day(tmp_path):
+    (tmp_path / "cart.log").write_text("web22 Mar 04 14:05:06 sshd[7]: ok\n")
+    assert read(tmp_path)[0].time == T
+
+
 def test_a_time_without_a_zone_is_in_the_configured_one(tmp_path):
     (tmp_path / "cart.log").write_text("2025-03-04 23:05:06 ok\n")
     assert read(tmp_path, timezone="Asia/Tokyo")[0].time == T
