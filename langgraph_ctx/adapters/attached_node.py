@@ -15,7 +15,7 @@ from langgraph_ctx.adapters.node_output import NodeOutput, with_field
 from langgraph_ctx.adapters.site import locate, messages_of, open_thread, running, whole_state
 from langgraph_ctx.adapters.watcher import ModelWatcher
 from langgraph_ctx.engine import limits
-from langgraph_ctx.engine.exchange import Exchange, Measured, Seen
+from langgraph_ctx.engine.exchange import Exchange, Measured, OwnRequest
 from langgraph_ctx.engine.results import Inputs
 from langgraph_ctx.engine.services import Services
 from langgraph_ctx.engine.thread import Thread
@@ -85,7 +85,7 @@ class NodeRun(ModelWatcher):
         base = Inputs(state=whole_state(services.settings, config, state), context=running().context)
         self.exchange = Exchange(thread, self._guess(thread, base), functools.partial(prepare, config))
         self.bound = False  # the node has called `engineer.bind`'s model with the window
-        self.bound_request: Seen | None = None  # if the node added messages to that
+        self.bound_request: OwnRequest | None = None  # if the node added messages to that
         self.bound_reply: BaseMessage | None = None
         self._largest = 0  # tokens of the largest request in which the window may have been written out
         own = set(map(id, self.exchange.inputs.system))
@@ -124,7 +124,7 @@ class NodeRun(ModelWatcher):
         finally:
             current_run.reset(token)
 
-    def started(self, request: Seen) -> None:
+    def started(self, request: OwnRequest) -> None:
         tokens, budget = self._size(request), self.exchange.max_tokens
         self._largest = max(self._largest, tokens)
         if tokens > budget:
@@ -136,7 +136,7 @@ class NodeRun(ModelWatcher):
                 "engineer.middleware() instead of attaching it.",
             )
 
-    def _size(self, request: Seen) -> int:
+    def _size(self, request: OwnRequest) -> int:
         services = self.services
         return sum(map(services.counter.message, request.messages)) + tools_size(services.schemas.of(request.tools))
 

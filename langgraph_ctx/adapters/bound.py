@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from langgraph_ctx.adapters.attached_node import Binding, NodeRun, current_run
 from langgraph_ctx.adapters.model_tools import OurTools
-from langgraph_ctx.engine.exchange import Seen
+from langgraph_ctx.engine.exchange import OwnRequest
 from langgraph_ctx.engine.results import Inputs
 from langgraph_ctx.engine.services import Services
 from langgraph_ctx.providers.marked_model import marking
@@ -33,7 +33,7 @@ class _Adopted:
     def messages(self, sent: Request) -> list[BaseMessage]:
         lead = sum(role(message) == "system" for message in sent.messages)
         whole = [*sent.messages[:lead], *self.before, *sent.messages[lead:], *self.after]
-        self.run.bound_request = Seen(whole, sent.tools, None) if self.before or self.after else None
+        self.run.bound_request = OwnRequest(whole, sent.tools, None) if self.before or self.after else None
         return whole
 
 

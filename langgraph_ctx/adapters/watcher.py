@@ -9,8 +9,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from langgraph_ctx.compress.side_call import SIDE_CALL
-from langgraph_ctx.engine.exchange import Seen
-from langgraph_ctx.engine.outgoing import Result
+from langgraph_ctx.engine.exchange import OwnRequest
+from langgraph_ctx.engine.outgoing import Ending
 from langgraph_ctx.window.messages import wire_hash
 
 
@@ -19,7 +19,7 @@ class ModelWatcher(BaseCallbackHandler):
 
     def __init__(self, given: Sequence[BaseMessage]) -> None:
         self.given = given
-        self.seen: Seen | None = None
+        self.seen: OwnRequest | None = None
         self.reply: BaseMessage | None = None
         self._run: UUID | None = None
 
@@ -27,10 +27,10 @@ class ModelWatcher(BaseCallbackHandler):
         ends = {wire_hash(message) for message in (self.given[0], self.given[-1])}
         return ends <= {wire_hash(message) for message in messages}
 
-    def started(self, request: Seen) -> None:
+    def started(self, request: OwnRequest) -> None:
         """Any model call of the node, before `seen` is set to it."""
 
-    def ended(self, result: Result) -> None:
+    def ended(self, result: Ending) -> None:
         """The call in `seen`."""
 
     def on_chat_model_start(
@@ -40,7 +40,7 @@ class ModelWatcher(BaseCallbackHandler):
             return
         parameters = kwargs.get("invocation_params") or {}
         model = parameters.get("model_name") or parameters.get("model")
-        request = Seen(list(messages[0]), list(parameters.get("tools") or ()), model)
+        request = OwnRequest(list(messages[0]), list(parameters.get("tools") or ()), model)
         self.started(request)
         if self._run is None and self.carries_window(request.messages):
             self._run, self.seen = run_id, request
@@ -48,9 +48,9 @@ class ModelWatcher(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if run_id == self._run:
             self.reply = getattr(response.generations[0][0], "message", None)
-            self.ended(Result(self.reply))
+            self.ended(Ending(self.reply))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if run_id == self._run:
             self._run = None
-            self.ended(Result(error=error))
+            self.ended(Ending(error=error))

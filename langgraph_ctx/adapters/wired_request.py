@@ -1,10 +1,12 @@
 """`engineer.request`: gives a hand-wired LLM node its request, and records what the node then really sends."""
 
 import functools
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 
@@ -14,7 +16,7 @@ from langgraph_ctx.engine.branch import Branch, Site
 from langgraph_ctx.engine.draft import Draft
 from langgraph_ctx.engine.exchange import Exchange
 from langgraph_ctx.engine.instructions import instructions
-from langgraph_ctx.engine.outgoing import Outgoing, Result
+from langgraph_ctx.engine.outgoing import Ending, Outgoing
 from langgraph_ctx.engine.records import complete_record
 from langgraph_ctx.engine.results import Inputs, Plan, Prepared
 from langgraph_ctx.engine.services import Services
@@ -93,10 +95,10 @@ class _Recorder(ModelWatcher):
 
     def _returned(self, writes: private_api.Writes) -> private_api.Writes:
         if not self._done:
-            self.ended(Result())
+            self.ended(Ending())
         return writes
 
-    def ended(self, result: Result) -> None:
+    def ended(self, result: Ending) -> None:
         self._done = True
         complete_record(self._exchange.thread, self._exchange.prepared, self._outgoing(), result)
 
@@ -105,8 +107,10 @@ class _Recorder(ModelWatcher):
         draft, seen = self._exchange.draft, self.seen
         if seen is None:
             return Outgoing.as_drafted(draft, None)
-        unmarked = {wire_hash(given): part.message for given, part in zip(self.given, draft.parts, strict=True)}
-        messages = [unmarked.get(wire_hash(message), message) for message in seen.messages]
+        unmarked: dict[str, list[BaseMessage]] = defaultdict(list)  # equal messages are told apart by their order
+        for given, part in zip(self.given, draft.parts, strict=True):
+            unmarked[wire_hash(given)].append(part.message)
+        messages = [(unmarked[wire_hash(message)] or [message]).pop(0) for message in seen.messages]
         tools = self._exchange.thread.services.schemas.of(seen.tools)
         if [tool.name for tool in tools] == [tool.name for tool in draft.head.tools]:
             tools = list(draft.head.tools)

@@ -1,6 +1,6 @@
 """Sort a stream of log lines into kinds of event, in one pass and bounded memory.
 
-    tally = Tally(Layout.of(first_lines))
+    tally = Tally(LogLayout.of(first_lines))
     for line in file:
         tally.add(line)
     tally.kinds()
@@ -18,7 +18,7 @@ from itertools import compress
 from operator import eq
 
 from langgraph_ctx.compress.log_format import NUMBERED_LEVEL_KEY
-from langgraph_ctx.compress.log_lines import Entry, Layout
+from langgraph_ctx.compress.log_lines import LogEntry, LogLayout
 
 Words = tuple[str, ...]
 Mask = tuple[bool, ...]
@@ -108,8 +108,8 @@ class Templates:
 class Tally:
     """Counts lines by kind, keeping a few lines of each of at most about `most_variants` variants."""
 
-    def __init__(self, layout: Layout | None = None, most_variants: int = 4_000) -> None:
-        self.layout = layout or Layout()
+    def __init__(self, layout: LogLayout | None = None, most_variants: int = 4_000) -> None:
+        self.layout = layout or LogLayout()
         self.lines = 0
         self.unsorted = 0
         """Lines of new kinds that came after the table was full."""
@@ -182,7 +182,7 @@ class Tally:
         return variant
 
 
-def words_of(entry: Entry) -> Words:
+def words_of(entry: LogEntry) -> Words:
     """What is left of a line without its values: one word for its level, source and status, then its message's."""
     raw = entry.message[:_KEY_CHARS].encode("utf-8", "replace")
     # Whatever still has a digit, a slash or a dot after this is an id, a path or a host.

@@ -51,7 +51,7 @@ _LISTING = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     time: str
     level: str
     source: str
@@ -66,14 +66,14 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class LogLayout:
     """Where the lines of one log keep their header. The default reads any line, only less closely."""
 
     time: re.Pattern[str] = DATE_AND_CLOCK
     source: re.Pattern[str] | None = None
 
     @classmethod
-    def of(cls, sample: Sequence[str]) -> "Layout":
+    def of(cls, sample: Sequence[str]) -> "LogLayout":
         """The layout that suits a few hundred lines of a log."""
         heads = [line[:_HEADER_CHARS] for line in sample]
         matches = [sum(map(bool, map(time.search, heads))) for time in TIMESTAMPS]
@@ -85,7 +85,7 @@ class Layout:
                 return cls(time, source)
         return cls(time)
 
-    def read(self, line: str) -> Entry:
+    def read(self, line: str) -> LogEntry:
         if (record := _record(line)) is not None:
             return read_record(record)
         time, level, origin, at = "", "", "", 0
@@ -102,8 +102,8 @@ class Layout:
             level = named[named.lastindex or 0]
             at = named.end() if named.end() < len(line) else at
         if self.source and at and (source := self.source.match(line, at, at + 400)) and source.end() < len(line):
-            return Entry(time, level, origin or source[1], line[source.end() :])
-        return Entry(time, level, origin, line[at:] or line)
+            return LogEntry(time, level, origin or source[1], line[source.end() :])
+        return LogEntry(time, level, origin, line[at:] or line)
 
     def is_log(self, sample: Sequence[str]) -> bool:
         """Whether most of the lines have a log's header. Indented ones count for less: they may continue a message."""
@@ -124,7 +124,7 @@ def is_log_record(record: Mapping[str, object]) -> bool:
     return has_message and any(key in record for key in (*TIME_KEYS, *LEVEL_KEYS))
 
 
-def read_record(record: Mapping[str, object]) -> Entry:
+def read_record(record: Mapping[str, object]) -> LogEntry:
     """A structured record. Its error and status join the message, because they tell one event from another."""
     rest = dict(record)
     time, level = _take(rest, TIME_KEYS), _take(rest, LEVEL_KEYS)
@@ -139,7 +139,7 @@ def read_record(record: Mapping[str, object]) -> Entry:
             fields.append(f"{key}={value}")
     if not message:
         told, fields = [*told[1:], *fields], []
-    return Entry(
+    return LogEntry(
         _record_time(time[:_HEADER_CHARS]),
         NUMBERED_LEVELS.get(level, level)[:12],
         source,

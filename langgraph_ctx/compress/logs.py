@@ -9,7 +9,7 @@ from itertools import zip_longest
 from langgraph_ctx.compress.fitting import Count, cut_to_width, fits, fullest
 from langgraph_ctx.compress.log_format import split_timestamp
 from langgraph_ctx.compress.log_kinds import Kind, Tally, Variant
-from langgraph_ctx.compress.log_lines import Entry, Layout
+from langgraph_ctx.compress.log_lines import LogEntry, LogLayout
 from langgraph_ctx.compress.relevance import is_trouble, query_terms
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.compress.traces import find_traces
@@ -48,7 +48,7 @@ class _Row:
 
     place: tuple[int, int]
     line: str
-    entry: Entry
+    entry: LogEntry
     count: int = 1
     until: str = ""
     weight: int = 0
@@ -56,7 +56,7 @@ class _Row:
     is_trace: bool = False
 
 
-def log_layout(text: str) -> Layout | None:
+def log_layout(text: str) -> LogLayout | None:
     """The layout of `text` if it is a log, judged by lines from all through it."""
     # A table with a column of times would lose its numbers, which are all it has.
     if _TABLE_HEAD.match(text[:1_000].strip().partition("\n")[0]):
@@ -70,11 +70,11 @@ def log_layout(text: str) -> Layout | None:
         end = text.find("\n", start + _SAMPLE_CHARS, start + 20 * _SAMPLE_CHARS)
         piece = text[start : end if end >= 0 else start + 20 * _SAMPLE_CHARS]
         sample += [line.rstrip() for line in piece.split("\n", 25)[:25] if line.strip()]
-    layout = Layout.of(sample)
+    layout = LogLayout.of(sample)
     return layout if layout.is_log(sample) else None
 
 
-def shrink_log(text: str, layout: Layout, limit: int, count: Count, query: str = "") -> str:
+def shrink_log(text: str, layout: LogLayout, limit: int, count: Count, query: str = "") -> str:
     """The kinds of event in `text` within `limit`, or "" if not even one fits."""
     tally = Tally(layout)
     traces = _read(text, tally)
@@ -119,7 +119,7 @@ def _read(text: str, tally: Tally) -> list[_Row]:
         if row := traces.get(key):
             traces[key] = replace(row, count=row.count + 1, until=time)
         else:
-            traces[key] = _Row((tally.lines, -1), trace, Entry(time, "", "", trace), is_trace=True)
+            traces[key] = _Row((tally.lines, -1), trace, LogEntry(time, "", "", trace), is_trace=True)
     _add_lines(text, done, len(text), tally)
     return list(traces.values())
 
@@ -132,7 +132,7 @@ def _add_lines(text: str, start: int, end: int, tally: Tally) -> None:
         start = stop
 
 
-def _row(kind: Kind, layout: Layout) -> _Row:
+def _row(kind: Kind, layout: LogLayout) -> _Row:
     entry = layout.read(kind.first)
     until = layout.read(kind.last).time if kind.count > 1 else ""
     is_trace = "\n" in entry.message and any(find_traces(entry.message))
@@ -191,7 +191,7 @@ def _matches(text: str, terms: list[str], tally: Tally, rows: list[_Row]) -> Ite
             position = lowered.find(term, end)
 
 
-def _examples(kinds: list[Kind], layout: Layout) -> list[_Row]:
+def _examples(kinds: list[Kind], layout: LogLayout) -> list[_Row]:
     """Further lines of each kind, a round at a time: its other wordings, rarest first, then its other numbers."""
     wordings, numbers = [], []
     for kind in kinds:

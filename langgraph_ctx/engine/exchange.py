@@ -14,7 +14,7 @@ from langgraph_ctx.engine.calibration import SCALE_DIGITS
 from langgraph_ctx.engine.commit import Update, commit
 from langgraph_ctx.engine.draft import Draft
 from langgraph_ctx.engine.events import Event
-from langgraph_ctx.engine.outgoing import Outgoing, Result
+from langgraph_ctx.engine.outgoing import Ending, Outgoing
 from langgraph_ctx.engine.records import record_ahead, record_call
 from langgraph_ctx.engine.results import Inputs, Prepared
 from langgraph_ctx.engine.thread import Thread
@@ -31,7 +31,7 @@ Prepare = Callable[[Thread, Inputs], Prepared]  # runs the five stages
 
 
 @dataclass(frozen=True)
-class Seen:
+class OwnRequest:
     """A request that a node made itself, from the window and messages of its own."""
 
     messages: Sequence[BaseMessage]
@@ -197,14 +197,16 @@ class Exchange:
 
     # Ending
 
-    def failed(self, error: BaseException, seen: Seen | None = None) -> None:
+    def failed(self, error: BaseException, seen: OwnRequest | None = None) -> None:
         if not isinstance(error, GraphBubbleUp):  # an interrupt is no failure
-            record_call(self.thread, self.prepared, self._as_sent(seen), Result(error=error))
+            record_call(self.thread, self.prepared, self._as_sent(seen), Ending(error=error))
 
-    def finish(self, reply: BaseMessage | None, seen: Seen | None = None, measured: Measured | None = None) -> Update:
+    def finish(
+        self, reply: BaseMessage | None, seen: OwnRequest | None = None, measured: Measured | None = None
+    ) -> Update:
         """Records the call, and gives the node's state update."""
         outgoing = self._as_sent(seen)
-        stored = record_call(self.thread, self.prepared, outgoing, Result(reply))
+        stored = record_call(self.thread, self.prepared, outgoing, Ending(reply))
         window = self.draft.window
         if measured:
             window = replace(window, overhead=measured.overhead, can_recall=measured.can_recall)
@@ -216,7 +218,7 @@ class Exchange:
         stored = record_ahead(self.thread, self.prepared, outgoing)
         return commit(self.thread, self.prepared, outgoing, self.draft.window, None, stored)
 
-    def _as_sent(self, seen: Seen | None) -> Outgoing:
+    def _as_sent(self, seen: OwnRequest | None) -> Outgoing:
         if seen is None:
             return Outgoing.as_drafted(self.draft, self._model)
         tools = self.thread.services.schemas.of(seen.tools)

@@ -69,7 +69,7 @@ class Outgoing:
 
 
 @dataclass(frozen=True)
-class Result:
+class Ending:
     """How the model's call ended."""
 
     reply: BaseMessage | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from langgraph_ctx.engine.draft import Draft
 from langgraph_ctx.engine.events import Event
-from langgraph_ctx.engine.outgoing import Outgoing, Result
+from langgraph_ctx.engine.outgoing import Ending, Outgoing
 from langgraph_ctx.engine.results import Prepared
 from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.errors import cause
@@ -29,7 +29,7 @@ class _Ahead:
     record: Record
 
 
-def record_call(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Result) -> bool:
+def record_call(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Ending) -> bool:
     """Says whether the archive took the record."""
     if not thread.has_store and thread.settings.on_record is None:
         return False
@@ -43,13 +43,13 @@ def record_call(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: 
 
 def record_ahead(thread: Thread, prepared: Prepared, outgoing: Outgoing) -> bool:
     """For a model that a later node calls. Such a record extends no other, since either may yet be rewritten."""
-    record = _record(thread, prepared, outgoing, Result())
+    record = _record(thread, prepared, outgoing, Ending())
     key = outgoing.record_key(record.node)
     thread.carry(record.node, _Ahead(key, record))
     return _store(thread, outgoing, record, key, _stored_already(thread, outgoing.draft, record.cache_break))
 
 
-def complete_record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Result) -> None:
+def complete_record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Ending) -> None:
     """Rewrites a record that was stored ahead as what was really sent, and how that ended."""
     last = thread.window.last
     if last is None or last.record is None:
@@ -98,7 +98,7 @@ def _with_decisions(record: Record, ahead: Record, drafted: Sequence[Sent]) -> R
     )
 
 
-def _record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Result) -> Record:
+def _record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Ending) -> Record:
     draft, prompt = prepared.draft, thread.settings.prompt
     cache_break, cached = _cache_break(outgoing, prepared.plan.boundary)
     repairs = [
@@ -177,6 +177,8 @@ def _cache_break(outgoing: Outgoing, boundary: str | None) -> tuple[str | None, 
 def _stored_already(thread: Thread, draft: Draft, cache_break: str | None) -> int:
     """How many parts the last record has stored and explained. Between boundaries, that is all but the appended."""
     if cache_break or draft.window.last is None or draft.branch.ledger.unsaved or thread.unreachable:
+        return 0
+    if draft.branch.changes.dropped:  # an edit deletes the stored digest, even one that it leaves as it was
         return 0
     return draft.window.last.length
 

@@ -29,7 +29,7 @@ class Steps:
     lookback: float
     clock: Callable[[], float]
 
-    def first_pass(self, state: IncidentState, config: RunnableConfig) -> Json:
+    def first_pass(self, state: IncidentState) -> Json:
         opening = read_opening(state, self.policy.namespace)
         sources = opening.among(self.sources)
         now = self.clock() if opening.now is None else opening.now
@@ -78,7 +78,7 @@ class Steps:
         self.knowledge.remember(state["run"], report)  # now, since the approval may never be answered
         return {"report": report}
 
-    def close(self, state: IncidentState, config: RunnableConfig) -> Json:
+    def close(self, state: IncidentState) -> Json:
         report = state["report"]
         lines = [report["summary"], report["recommendation"]["text"]]
         if outcome := report["outcome"]:

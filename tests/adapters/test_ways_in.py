@@ -166,3 +166,10 @@ def test_a_name_collision_is_an_error(tmp_path, way):
 
     with pytest.raises(ContextError, match="Rename the app's tool"):
         App(tmp_path, [], way, [ctx_recall]).say("Hello there.")
+
+
+def test_equal_messages_keep_their_own_handles_in_the_record(way, tmp_path):
+    app = App(tmp_path, way=way)
+    for _ in range(3):
+        app.say("Go on.")
+    assert [part.handle for part in app.records()[-1].parts if part.handle] == ["m1", "m2", "m3", "m4", "m5"]

@@ -163,7 +163,7 @@ def test_the_models_work_resumes_where_it_stopped_and_a_yes_is_only_for_what_was
         ([SYMPTOM, "--at", "noonish"], "not a date"),
         ([SYMPTOM, "--lookback", "-1"], "positive duration"),
         ([SYMPTOM, "--html", "absent/page.html"], "folder that exists"),
-        ([SYMPTOM, "--model", "nobody:x"], "could not be set up"),
+        ([SYMPTOM, "--model", "nobody:x"], "cannot be set up"),
         ([SYMPTOM, "--base-url", "http://127.0.0.1:1"], "needs a model"),
         (["--alert", "incident.yaml"], "is not JSON"),
         (["--alert", "changes.jsonl"], "no Alertmanager alert"),

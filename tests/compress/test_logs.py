@@ -4,7 +4,7 @@ import json
 import pytest
 
 from langgraph_ctx.compress.log_kinds import Tally
-from langgraph_ctx.compress.log_lines import Layout
+from langgraph_ctx.compress.log_lines import LogLayout
 from langgraph_ctx.compress.shrink import shrink
 
 RARE = "connection pool resized from 50 to 2"
@@ -53,7 +53,7 @@ def test_one_rare_info_line_is_shown_and_the_rest_counted(form):
 @pytest.mark.parametrize("form", [form for form in FORMATS if form != "level only"])
 def test_the_header_is_told_from_the_message(form):
     lines = log(form, 100)
-    entry = Layout.of(lines).read(lines[50])
+    entry = LogLayout.of(lines).read(lines[50])
     assert entry.message == RARE
     assert entry.time.replace(":", "").endswith("100050")
 

@@ -130,7 +130,6 @@ class Branch:
     messages: list = field(default_factory=list)
     last_request: Request | None = None
     edited: bool = False  # since the last request
-    digest_deleted: bool = False  # see test_a_digest_that_an_edit_leaves_unchanged_is_rebuilt
     recalled: int = 0  # tokens in the last request
     free: float | None = None  # tokens that the last boundary left, at the least
     boundaries: int = 0
@@ -282,12 +281,6 @@ class Conversation(RuleBasedStateMachine):
         assert_thinking_follows_its_own_prefix(request)
 
     def check_record(self, request, record):
-        if record.cache_break:
-            self.branch.digest_deleted = False
-        elif record.boundary and self.branch.edited:
-            self.branch.digest_deleted = True
-        if self.branch.digest_deleted:
-            return
         rebuilt = self.app.engineer.rebuild(record)
         assert shape(rebuilt) == shape(request)
         assert rebuilt.tools == request.tools
@@ -325,7 +318,6 @@ def test_the_promises_hold(way):
     run_state_machine_as_test(conversation, settings=limits)
 
 
-@pytest.mark.xfail(strict=True, reason="an edit deletes the stored digest, and an equal one is not stored again")
 def test_a_digest_that_an_edit_leaves_unchanged_is_rebuilt():
     app = App(InMemoryStore(), way="node")
     looked = AIMessage("", tool_calls=[{"name": "look", "args": {"what": "it"}, "id": "a"}])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph_ctx.compress.log_kinds import Tally
-from langgraph_ctx.compress.log_lines import Layout
+from langgraph_ctx.compress.log_lines import LogLayout
 from langgraph_ctx.compress.traces import find_traces
 from langgraph_ctx.incident.evidence import LogLine, Series
 
@@ -18,7 +18,7 @@ _FEWEST_VARIANTS = 150
 _MOST_CELLS = 1_000_000
 _LONGEST_KEY = 1_500
 _LONGEST_EXAMPLE = 700
-_LAYOUT = Layout()
+_LAYOUT = LogLayout()
 
 _CRASH = re.compile(r"(?i)\bpanic:|out ?of ?memory|\bOOM|MemoryError|segfault|segmentation fault|no space left|SIGKILL")
 _TROUBLE = re.compile(
