@@ -61,7 +61,7 @@ def test_a_full_disk_during_a_boundary_keeps_every_message(tmp_path):
     store = FolderStore(tmp_path)
     app = App(store, [*steps(3), "Done.", *steps(25, 3)])
     app.say("Audit.")
-    store._current().conn.execute("PRAGMA max_page_count=1")  # SQLite now answers as on a full disk
+    store._current().connection.execute("PRAGMA max_page_count=1")  # SQLite now answers as on a full disk
     with pytest.warns(ContextWarning, match="archive cannot be used"):
         app.say("Go on.")
     app.check()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
@@ -19,7 +20,7 @@ from langgraph.types import Send
 from langgraph_ctx import ContextError, ContextWarning
 from langgraph_ctx.support import private_api
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from tests.support import App, filler, look, steps
+from tests.support import App, filler, look, png, steps
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -127,6 +128,11 @@ def test_sqlite_store_is_setup():
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
         private_api.sqlite_store_without_setup(connection).setup()
         assert connection.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,)
+
+
+def test_format_for_tracing():
+    picture = HumanMessage([{"type": "image", "base64": png(1, 1), "mime_type": "image/png"}])
+    assert private_api.as_traced(picture).content[0]["type"] == "image_url"
 
 
 def test_every_function_is_tried_here():

@@ -11,6 +11,7 @@ from langchain_core.outputs import LLMResult
 from langgraph_ctx.compress.side_call import SIDE_CALL
 from langgraph_ctx.engine.exchange import OwnRequest
 from langgraph_ctx.engine.outgoing import Ending
+from langgraph_ctx.support import private_api
 from langgraph_ctx.window.messages import wire_hash
 
 
@@ -40,10 +41,15 @@ class ModelWatcher(BaseCallbackHandler):
             return
         parameters = kwargs.get("invocation_params") or {}
         model = parameters.get("model_name") or parameters.get("model")
-        request = OwnRequest(list(messages[0]), list(parameters.get("tools") or ()), model)
+        request = OwnRequest(self._as_given(messages[0]), list(parameters.get("tools") or ()), model)
         self.started(request)
         if self._run is None and self.carries_window(request.messages):
             self._run, self.seen = run_id, request
+
+    def _as_given(self, traced: Sequence[BaseMessage]) -> list[BaseMessage]:
+        with_blocks = [message for message in self.given if not isinstance(message.content, str)]
+        originals = {wire_hash(private_api.as_traced(message)): message for message in with_blocks}
+        return [one if isinstance(one.content, str) else originals.get(wire_hash(one), one) for one in traced]
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if run_id == self._run:

@@ -59,11 +59,11 @@ def complete_record(thread: Thread, prepared: Prepared, outgoing: Outgoing, resu
     record = replace(record, call=thread.window.calls)
     if ahead := _recorded_ahead(thread, last.record.key):
         record = _with_decisions(record, ahead, [_sent(thread, part) for part in prepared.draft.parts])
-    if thread.archive:
+    if thread.archive and not prepared.draft.branch.ledger.unsaved:  # or else the record would name missing messages
         with thread.guard():  # messages that came between the two nodes are not archived yet
             new = prepared.draft.branch.changes.new
             thread.defer([thread.archive.message_op(item.entry.key, item.message) for item in new])
-    _store(thread, outgoing, record, last.record.key, known)
+        _store(thread, outgoing, record, last.record.key, known)
     _report(thread, record)
 
 

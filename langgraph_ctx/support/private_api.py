@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from langgraph_ctx.errors import ContextError, cause
 
 if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
     from langchain_core.runnables import Runnable, RunnableConfig
     from langgraph.channels import BaseChannel
     from langgraph.graph import StateGraph
@@ -202,6 +203,14 @@ def wrap_tools(tool_node: "ToolNode", wrap: Callable[..., Any], awrap: Callable[
 def model_kind(model: Any) -> str | None:
     """Such as "anthropic-chat". None for a model that does not say."""
     return getattr(model, "_llm_type", None)
+
+
+def as_traced(message: "BaseMessage") -> "BaseMessage":
+    """The message as callbacks are shown it: LangChain rewrites its images and files for them."""
+    with _needed_for("Recording a node's own model call"):
+        rewrite = _private("langchain_core.language_models.chat_models", "_format_for_tracing")
+        traced: BaseMessage = rewrite([message])[0]
+        return traced
 
 
 def recast(model: Any, subclass: type, **attributes: Any) -> Any:

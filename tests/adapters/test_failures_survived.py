@@ -114,10 +114,7 @@ def test_text_that_redact_fails_on_stays_in_the_channel_and_out_of_the_store(way
     assert [message.type for message in app.channel()] == ["human", *["ai", "tool"] * 10, "ai"]
 
 
-def test_while_redact_fails_nothing_is_stored(way, request):
-    if way in ("node", "nodes"):
-        reason = "the model's node stores its record though the context node could not store the messages"
-        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
+def test_while_redact_fails_nothing_is_stored(way):
     store = InMemoryStore()
     with pytest.warns(ContextWarning, match="Nothing is stored"):
         App(store, [], way, redact=faulty_redact).say("The door code is marzipan.")
