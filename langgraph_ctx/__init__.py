@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from langgraph_ctx.settings import Compaction as Compaction
     from langgraph_ctx.state import ContextState as ContextState
     from langgraph_ctx.state import DeltaMessagesState as DeltaMessagesState
+    from langgraph_ctx.window.messages import keep_whole as keep_whole
     from langgraph_ctx.window.record import Record as Record
     from langgraph_ctx.window.record import Request as Request
 
@@ -33,6 +34,7 @@ _HOMES = {
     "Request": "window.record",
     "Retrieval": "search.settings",
     "Rule": "prompting.rules",
+    "keep_whole": "window.messages",
 }
 __all__ = list(_HOMES)
 __getattr__ = loader(__name__, _HOMES)

@@ -7,6 +7,9 @@ from langgraph_ctx.compress.strategy import Strategy
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.window.sections import SECTIONS
 
+MOST_KEPT = 0.8  # of the room, for the digest and the newest steps together
+DEFAULT_DIGEST, LEAST_DEFAULT_DIGEST = 0.5, 0.35
+
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
@@ -22,8 +25,7 @@ class Budget:
     """Room kept for the reply when the limit comes from `model=`. By default the model's own reply limit."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.pinned_tools, str) or not all(isinstance(name, str) for name in self.pinned_tools):
-            raise ContextError("Budget pinned_tools takes a list of tool names, such as ['search'].")
+        _check_names("Budget pinned_tools", self.pinned_tools)
         for setting, values in (("caps", self.caps), ("minimums", self.minimums)):
             for section, tokens in values.items():
                 if section not in SECTIONS:
@@ -38,21 +40,33 @@ class Compaction:
 
     recent: float = 0.08
     """The share kept as the newest whole steps."""
-    digest: float = 0.35
-    """The most that the digest takes."""
+    digest: float = DEFAULT_DIGEST
+    """The most that the digest takes. The default gives way to a large `recent`."""
     strategies: Mapping[str, Strategy] = field(default_factory=dict)
     """How to compress history, newest or notes, where not by the default. See `langgraph_ctx.strategies`."""
     keep_channel: bool = False
     """Leave the message channel whole, and change only what the model sees."""
+    kept_tools: Sequence[str] = ()
+    """Names of tools whose results stay whole at every boundary, while they fit."""
+    changing_tools: Sequence[str] = ()
+    """Names of tools whose calls change something, so that the digest lists each call."""
 
     def __post_init__(self) -> None:
+        _check_names("Compaction kept_tools", self.kept_tools)
+        _check_names("Compaction changing_tools", self.changing_tools)
         for section, strategy in self.strategies.items():
             if section not in ("history", "newest", "notes"):
                 raise ContextError(f"No strategy applies to {section!r}. Use history, newest or notes.")
             if isinstance(strategy, type) or not callable(getattr(strategy, "compress", None)):
                 raise ContextError(f"The strategy for {section} is {strategy!r}. Give an object such as Selective().")
-        if min(self.recent, self.digest) < 0 or self.recent + self.digest > 0.8:
+        digest = LEAST_DEFAULT_DIGEST if self.digest == DEFAULT_DIGEST else self.digest
+        if min(self.recent, digest) < 0 or self.recent + digest > MOST_KEPT:
             raise ContextError(
                 f"Compaction(recent={self.recent}, digest={self.digest}) leaves the window no room to grow. "
-                "Give shares from 0 that add up to at most 0.8."
+                f"Give shares from 0 that add up to at most {MOST_KEPT}."
             )
+
+
+def _check_names(setting: str, names: Sequence[str]) -> None:
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise ContextError(f"{setting} takes a list of tool names, such as ['search'].")

@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from langgraph_ctx.compress.outline import standing_rules
+from langgraph_ctx.compress.digest.wording import standing_rules
 from langgraph_ctx.compress.side_call import ask, input_room
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.errors import log

@@ -2,22 +2,27 @@
 
 from dataclasses import dataclass
 
-from langgraph_ctx.compress.outline import Outline
+from langgraph_ctx.compress.digest.effects import ToolMarks
+from langgraph_ctx.compress.digest.past import Past
+from langgraph_ctx.compress.digest.reading import Reader
+from langgraph_ctx.compress.digest.writing import Steps
 from langgraph_ctx.compress.shrink import shrink
-from langgraph_ctx.compress.step_log import StepLog
 from langgraph_ctx.compress.strategy import Job
-from langgraph_ctx.window.ledger import Entry
+from langgraph_ctx.window.ledger import Entry, Item
 from langgraph_ctx.window.messages import readable
+from langgraph_ctx.window.schemas import OUR_TOOLS
+from langgraph_ctx.window.steps import group
 
 
 @dataclass(frozen=True)
 class Structured:
-    """Logs, JSON and text by their kind; history as a step log with its working set. Needs no model."""
+    """Logs, JSON and text by their kind; history as its steps in order, with their evidence. Needs no model."""
 
     def compress(self, job: Job) -> str:
         if job.section != "history":
             return shrink("\n".join(map(readable, job.messages)), job.limit, job.count, job.focus).text
-        outline = Outline()
-        for at, message in enumerate(job.messages):
-            outline.fold(Entry("", "", at), message)
-        return StepLog(outline, job.count, lambda entry: job.handles[entry.seq], "").write(job.limit)
+        items = [Item(Entry(str(at), str(at), at), message, "") for at, message in enumerate(job.messages)]
+        reader, past = Reader(ToolMarks(ours=frozenset(OUR_TOOLS)), job.count, job.max_tokens), Past(job.max_tokens)
+        past.add(source for step in group(items) for source in reader.read(step))
+        steps = Steps(past=past, count=job.count, handle=lambda entry: job.handles[entry.seq], query=job.focus)
+        return steps.write(job.limit)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from langgraph_ctx.engine import limits
 from langgraph_ctx.engine.services import Settings
+from langgraph_ctx.settings import MOST_KEPT
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,17 @@ class HistoryShares:
 
 
 def history_shares(settings: Settings, room: int) -> HistoryShares:
-    room = settings.cap("history", room)
-    share = int(room * settings.compaction.digest)
-    frame = min(limits.DIGEST_FRAME.of(room), int(share * limits.DIGEST_FRAME_OF_SHARE))
-    digest = min(share + frame, limits.LARGEST_DIGEST)
+    room, compaction = settings.cap("history", room), settings.compaction
+    digest = int(room * min(compaction.digest, MOST_KEPT - compaction.recent))
     least = min(int(room * limits.LEAST_DIGEST), digest)
-    return HistoryShares(room, digest, least, recent=int(room * settings.compaction.recent))
+    return HistoryShares(room, digest, least, recent=int(room * compaction.recent))
+
+
+class Claim(NamedTuple):
+    """A step that binds the work."""
+
+    at: int  # among the earlier steps
+    share: float  # of the room, for it and all that stays before it is weighed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +45,7 @@ class Terms:
     task: int
     newest: int  # 0 if even the newest step cannot stay
     earlier: Sequence[int]  # the steps between the task and the newest, oldest first
-    request: int | None  # which of those is the request that is being worked on
+    claims: Sequence[Claim] = ()  # the most binding first
 
 
 @dataclass(frozen=True)
@@ -51,30 +58,40 @@ class BoundaryPlan:
 def plan_boundary(terms: Terms) -> BoundaryPlan:
     essentials = terms.task + terms.newest
     spare = max(terms.share - essentials, min(terms.floor, terms.room - essentials))
-    kept: set[int] = set()
+    held = _held(terms)
+    if held:
+        size = sum(terms.earlier[at] for at in held)
+        essentials += size
+        spare = min(spare - size // 2, int(terms.room * limits.FULLEST) - essentials)  # the digest pays for half
+        spare = max(spare, terms.floor)
 
-    if terms.request is not None and _stays_whole(terms, terms.earlier[terms.request]):
-        request = terms.earlier[terms.request]
-        kept.add(terms.request)
-        essentials += request
-        spare = max(spare - request // 2, terms.floor)  # the digest pays for half of it
-        spare = min(spare, int(terms.room * limits.DIGEST_WITH_WHOLE_REQUEST) - essentials)
-
-    if terms.newest:
-        for_steps = min(terms.history.recent - terms.newest, (spare - terms.floor) // 2)
-        for at in reversed(range(len(terms.earlier))):
-            if at in kept or terms.earlier[at] > for_steps:
-                break
-            kept.add(at)
-            for_steps -= terms.earlier[at]
-            spare -= terms.earlier[at]
-
-    digest = min(spare, max(terms.history.digest + terms.notes, terms.floor))
-    return BoundaryPlan(frozenset(kept), digest, digest_at_most=terms.room - essentials)
+    recent = _recent(terms, held, min(terms.history.recent - terms.newest, (spare - terms.floor) // 2))
+    size = sum(terms.earlier[at] for at in recent)
+    digest = min(spare - size, max(terms.history.digest + terms.notes, terms.floor))
+    return BoundaryPlan(held | recent, digest, digest_at_most=terms.room - essentials - size)
 
 
-def _stays_whole(terms: Terms, request: int) -> bool:
-    """The digest quotes a short request. A long one stays whole if it can."""
-    too_long_to_quote = request > int(terms.history.digest * limits.QUOTED_REQUEST)
-    available = int(terms.room * limits.WITH_WHOLE_REQUEST) - terms.task - terms.newest - terms.floor
-    return too_long_to_quote and request <= available
+def _held(terms: Terms) -> frozenset[int]:
+    """A large newest step is gone by the next boundary, so it costs a binding step only what the room demands."""
+    held, taken = set[int](), 0
+    free = terms.room - terms.task - terms.newest - terms.floor
+    usual = terms.task + min(terms.newest, terms.history.recent)
+    for at, share in terms.claims:
+        size = terms.earlier[at]
+        is_small = size <= terms.history.recent
+        if taken + size <= free and (usual + taken + size <= terms.history.room * share or (is_small and not held)):
+            held.add(at)
+            taken += size
+    return frozenset(held)
+
+
+def _recent(terms: Terms, held: frozenset[int], limit: int) -> frozenset[int]:
+    recent = set()
+    for at in reversed(range(len(terms.earlier)) if terms.newest else ()):
+        if at in held:
+            continue
+        if terms.earlier[at] > limit:
+            break
+        recent.add(at)
+        limit -= terms.earlier[at]
+    return frozenset(recent)

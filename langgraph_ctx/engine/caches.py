@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from langgraph_ctx.compress.outline import Outline
+from langgraph_ctx.compress.digest.past import Past
 from langgraph_ctx.search.passages import Passages
 from langgraph_ctx.storage.history import Chain
 from langgraph_ctx.support.cache import Recent
@@ -17,12 +17,11 @@ CacheKey = tuple[str, str]  # a thread's id, and which of its message channels
 
 @dataclass
 class ThreadCache:
-    lock: threading.RLock = field(default_factory=threading.RLock)  # for the outline
+    lock: threading.RLock = field(default_factory=threading.RLock)  # for the past
     chain: Chain = field(default_factory=Chain)
     checked: float = 0.0  # when the store last confirmed that it has the chain
     passages: Passages = field(default_factory=Passages)
-    outline: Outline | None = None
-    folded: set[str] = field(default_factory=set)  # keys of the messages in the outline
+    past: Past | None = None
     compressed: tuple[str, str] = ("", "")  # the last text from a strategy, under a hash of its input
     carried: dict[tuple[type, str], Any] = field(default_factory=dict)  # see `Thread.carry`
 
@@ -44,4 +43,5 @@ class ThreadCaches:
 
 
 def _weight(cache: ThreadCache) -> int:
-    return max(cache.passages.size, MAX_INDEXED // MAX_THREADS)
+    past = cache.past.size if cache.past else 0
+    return max(cache.passages.size + past, MAX_INDEXED // MAX_THREADS)

@@ -1,4 +1,4 @@
-"""Gathers what a boundary's digest is written from: the outline of the past, the notes, and a strategy's summary."""
+"""Gathers what a boundary's digest is written from: the past, the notes, and a strategy's summary."""
 
 import functools
 import re
@@ -7,27 +7,26 @@ from dataclasses import dataclass
 
 from langchain_core.messages import BaseMessage
 
-from langgraph_ctx.compress.digest import Material, rules_size, write_digest
-from langgraph_ctx.compress.outline import Outline
-from langgraph_ctx.compress.views import SHORTENED
+from langgraph_ctx.compress.digest.past import Past
+from langgraph_ctx.compress.digest.writing import Material, Steps, rules_size, write_digest
 from langgraph_ctx.engine import limits
 from langgraph_ctx.engine.boundary_plan import BoundaryPlan, history_shares
 from langgraph_ctx.engine.branch import Branch
 from langgraph_ctx.engine.draft import Draft
 from langgraph_ctx.engine.events import Event
 from langgraph_ctx.engine.instructions import notes_text
+from langgraph_ctx.engine.outside import past_of, sources_of
 from langgraph_ctx.engine.results import Ordered, Plan
 from langgraph_ctx.engine.strategy_runs import StrategyRuns
-from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.providers.markers import mark
 from langgraph_ctx.support.text import printable
 from langgraph_ctx.window.ledger import Entry
-from langgraph_ctx.window.messages import readable, text_of
+from langgraph_ctx.window.messages import is_users_own, readable, text_of
 from langgraph_ctx.window.record import Request
 from langgraph_ctx.window.render import Part
+from langgraph_ctx.window.steps import Step, group
 from langgraph_ctx.window.tokens import PER_MESSAGE
 
-MINED = 600  # how far back a cold start looks for the working set, in messages
 MAX_RETOLD = 300  # messages that a summary is rebuilt from, after an edit
 EMPTY_DIGEST = "(Earlier messages are not shown.)"
 _SUMMARY = re.compile(r"^<ctx_summary>\n(.*)\n</ctx_summary>$", re.DOTALL | re.MULTILINE)
@@ -45,21 +44,27 @@ def make_digest(ordered: Ordered, plan: Plan, fitted: Draft, branch: Branch, cut
     call, thread = ordered.call, ordered.call.thread
     strategies = StrategyRuns(call, fitted.head)
     summary = _Summary(ordered, branch, strategies, plan.asked.focus if plan.asked else "")
-    staying = {item.entry.key for item in branch.shown}
-    shown = "\n".join(readable(part.message) for part in fitted.parts if part.item and part.item.entry.key in staying)
+    staying = group(branch.shown)
+    keys = {item.entry.key for item in branch.shown}
+    shown = "\n".join(readable(part.message) for part in fitted.parts if part.item and part.item.entry.key in keys)
     with thread.cache.lock:
-        outline = _outline(thread, branch, fitted.parts)
+        past = past_of(call, branch)
         for_rules = min(
-            rules_size(outline, thread.count) + limits.STANDING_RULES_FRAME,
+            rules_size(past, thread.count) + limits.STANDING_RULES_FRAME,
             int(history_shares(thread.settings, fitted.head.room).room * limits.STANDING_RULES),
         )
         limit = min(max(cut.digest, for_rules), cut.digest_at_most)
         past_unreadable = thread.unreachable and branch.ledger.sealed
         material = Material(
-            outline=outline,
-            count=thread.count,
-            handle=thread.site.handle,
-            shown=shown,
+            steps=Steps(
+                past=past,
+                count=thread.count,
+                handle=thread.site.handle,
+                query=call.query(),
+                staying=sources_of(call, staying),
+                shown=shown,
+                places=_places(branch, staying, past),
+            ),
             notes=functools.partial(notes_text, strategies, thread.notes),
             notes_limit=plan.shares["notes"],
             can_recall=fitted.window.can_recall,
@@ -70,34 +75,15 @@ def make_digest(ordered: Ordered, plan: Plan, fitted: Draft, branch: Branch, cut
     return Digest(text or EMPTY_DIGEST, summary.written, strategies.events)
 
 
-def _outline(thread: Thread, branch: Branch, parts: Sequence[Part]) -> Outline:
-    """The cached outline, folded forward over what has left the window since; rebuilt after a fork or an edit."""
-    cache = thread.cache
-    outside = [*branch.chain.entries.values(), *(item.entry for item in branch.items if item.entry.out)]
-    if cache.outline is None or not cache.folded <= {entry.key for entry in outside}:
-        cache.outline, cache.folded = Outline(thread.settings.our_tools), set()
-    outline = cache.outline
-    new = sorted((entry for entry in outside if entry.key not in cache.folded), key=lambda entry: entry.seq)
-    recent = {entry.key for entry in new[-MINED:]}
-    # A shrunk result is read as the model saw it: that is where its rare lines stand out.
-    as_seen = {part.item.entry.key: part.message for part in parts if part.item and _is_shrunk_result(part)}
-
-    def fold_in() -> None:
-        for entry, message in thread.history(branch).load([one for one in new if one.key not in cache.folded]):
-            with thread.services.warnings.surviving("A message could not be digested", "Its handle still opens it."):
-                outline.fold(entry, as_seen.get(entry.key, message), mine=entry.key in recent)
-            cache.folded.add(entry.key)
-
-    with thread.guard():
-        fold_in()
-    if thread.unreachable:
-        fold_in()  # with what the channel has
-        cache.outline = None
-    return outline
-
-
-def _is_shrunk_result(part: Part) -> bool:
-    return part.message.type == "tool" and not part.repair and text_of(part.message).startswith(SHORTENED)
+def _places(branch: Branch, staying: Sequence[Step], past: Past) -> dict[Entry, str]:
+    """Where the user's messages that stay belong in the digest's order, so that it is plain what was done for each."""
+    end = past.sources[-1].entry.seq if past.sources else 0
+    requests = [step for step in staying if is_users_own(step.lead.message)]
+    places = {step.lead.entry: "user: (see below)" for step in requests if step.lead.entry.seq < end}
+    for step in requests:
+        if step.ident == branch.ledger.task:
+            places[step.lead.entry] = "user: (see above)"
+    return places
 
 
 class _Summary:

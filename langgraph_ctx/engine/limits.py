@@ -40,12 +40,9 @@ HEADROOM = 0.05  # left free, whatever is recalled
 LEAST_NEWEST = 1 / 3  # the newest step is not squeezed below this for the sake of anything else
 LEAST_OPENING = 14  # a user message must open the request, if only one that says that nothing is shown
 LEAST_DIGEST = 0.1  # even beside a large recall
-LARGEST_DIGEST = 12_000  # beyond this a digest is no longer read with care
-DIGEST_FRAME = Allowance(1 / 7, 250)  # on top of its share, for what every digest has
-DIGEST_FRAME_OF_SHARE = 2 / 5  # and no more than this much of that share
-QUOTED_REQUEST = 1 / 4  # of the digest: a longer request that is being worked on stays whole
-WITH_WHOLE_REQUEST = 2 / 3  # if it fits in this much with the other essentials and the least digest
-DIGEST_WITH_WHOLE_REQUEST = 3 / 4  # the digest then fills the window no further than this
+# A step that binds the work stays whole if it fits in this much, with the task, the newest step and those before it.
+WITH_REQUEST, WITH_MARKED, WITH_SKILLS, WITH_OFFER = 0.65, 0.65, 0.5, 0.15
+FULLEST = 0.8  # the digest fills the window no further than this beside such steps
 STANDING_RULES, STANDING_RULES_FRAME = 1 / 6, 50  # the user's rules may take this much, even from a recall
 SUMMARY_INSTRUCTION = Allowance(1 / 6, 600)  # kept free for a summarizer that reads the agent's cached window
 
@@ -57,6 +54,10 @@ RECALL_FOR_QUESTION = 0.12
 RECALL_FOR_TALK = 0.12  # more for a question, with each further room's worth of talk in the thread
 MEMORIES, DOCUMENTS = Allowance(0.15, 600), Allowance(0.25, 1_500)
 LARGEST_FIRST_HIT = 1 / 2  # the best memory or passage is offered beyond its allowance, up to this
+
+# Recall within a task
+REMINDER, REMINDER_OF_FREE = Allowance(0.12, 1_000), 0.5
+REMINDER_LOOKBACK = 3  # steps: what the agent named in these, it is not just turning to
 
 # The provider's count
 LEAST_LEFT = 0.3  # stays for messages, however much more the provider seems to count

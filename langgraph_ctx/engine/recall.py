@@ -55,7 +55,7 @@ class Search:
             return Found()
         asked = draft.new_request
         # Mid-task, a boundary drops the recall that the request was given, so it is made again.
-        again = rebuilding and any(block.section == "retrieved" for block in draft.window.blocks)
+        again = rebuilding and any(block.section == "retrieved" and block.before for block in draft.window.blocks)
         if not (asked or again):
             return Found(corrections, self._demand(corrections, [], False, rebuilding))
         query = self._call.query()

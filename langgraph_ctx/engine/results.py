@@ -11,7 +11,7 @@ from langgraph_ctx.engine.draft import Draft, Head
 from langgraph_ctx.engine.events import Event
 from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.memory.thread_search import Hit
-from langgraph_ctx.window.ledger import BoundaryRequest, Window
+from langgraph_ctx.window.ledger import BoundaryRequest, Entry, Window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +59,20 @@ class Ordered:
 
 
 @dataclass(frozen=True)
+class Reminder:
+    """What is recalled for the newest step, rather than for the user's request."""
+
+    text: str
+    entries: Sequence[Entry]  # of the messages that it quotes
+
+
+@dataclass(frozen=True)
 class Plan:
     boundary: str | None = None  # why this call has one
     asked: BoundaryRequest | None = None  # the app's or the model's request for it
     shares: Mapping[str, int] = field(default_factory=dict)  # the most tokens for each section
     hits: Sequence[Hit] = ()  # what could be recalled, best first
+    reminder: Reminder | None = None
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from langgraph_ctx.engine.boundary_plan import history_shares
 from langgraph_ctx.engine.draft import Draft, too_large
 from langgraph_ctx.engine.instructions import notes_limit
 from langgraph_ctx.engine.recall import Search
+from langgraph_ctx.engine.reminding import reminder
 from langgraph_ctx.engine.results import Ordered, Plan
 from langgraph_ctx.window.ledger import BoundaryRequest
 from langgraph_ctx.window.notes import show_notes
 from langgraph_ctx.window.sections import Demand, allocate
+from langgraph_ctx.window.tokens import PER_MESSAGE
 
 STEPS_WORTH_A_SUMMARY = 4
 
@@ -26,11 +28,14 @@ def budget(ordered: Ordered, search: Search) -> Plan:
     if boundary is None and found.demand.minimum > draft.free:
         boundary = "a recall needs the room"
 
-    if boundary:
-        shares = _shares_after_boundary(ordered, found.demand.wanted)
-    else:
-        shares = {**sizes, "retrieved": sizes["retrieved"] + min(found.demand.wanted, draft.free)}
-    return Plan(boundary, asked, shares, found.hits)
+    if boundary:  # the digest itself favours what the newest step has turned to
+        return Plan(boundary, asked, _shares_after_boundary(ordered, found.demand.wanted), found.hits)
+
+    recalled = min(found.demand.wanted, draft.free)
+    reminded = reminder(ordered, draft.free - recalled - _kept_free(ordered))
+    if reminded:
+        recalled += ordered.call.thread.count(reminded.text) + PER_MESSAGE
+    return Plan(None, asked, {**sizes, "retrieved": sizes["retrieved"] + recalled}, found.hits, reminded)
 
 
 def _open_request(ordered: Ordered) -> BoundaryRequest | None:

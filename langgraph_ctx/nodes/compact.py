@@ -4,20 +4,25 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from langgraph_ctx.engine import limits
-from langgraph_ctx.engine.boundary_plan import Terms, history_shares, plan_boundary
+from langgraph_ctx.engine.boundary_plan import Claim, Terms, history_shares, plan_boundary
 from langgraph_ctx.engine.branch import Branch
 from langgraph_ctx.engine.digesting import make_digest
 from langgraph_ctx.engine.draft import Draft, restarted, too_large
 from langgraph_ctx.engine.events import Event
+from langgraph_ctx.engine.holding import held_steps
 from langgraph_ctx.engine.instructions import announce_notes, announce_rules
 from langgraph_ctx.engine.results import Call, Compacted, Ordered, Plan
 from langgraph_ctx.engine.shrinking import Shrinker
 from langgraph_ctx.search.words import is_substantive
-from langgraph_ctx.window.messages import text_of
+from langgraph_ctx.window.messages import is_users_own, text_of
 from langgraph_ctx.window.notes import TASK, note_hashes
 from langgraph_ctx.window.steps import Step
 
 SQUEEZES = 3  # a repair of pairing adds tokens that only show once the step is laid out
+TOO_MUCH_MARKED = (
+    "Not all that is marked as kept whole fits in the window. The rest goes to the digest, and its handles open it. "
+    "Raise max_tokens, or mark less."
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,10 @@ def compact(ordered: Ordered, plan: Plan) -> Compacted:
     steps = _candidates(call, draft)
     floor = _digest_floor(call, draft, plan, steps)
     draft, steps, squeezed = _fit_essentials(call, draft, steps, floor)
-    cut = plan_boundary(_terms(call, draft, plan, steps, floor))
+    held = held_steps(call, draft, steps.earlier)
+    cut = plan_boundary(_terms(call, draft, plan, steps, floor, held.claims))
+    if not cut.kept.issuperset(held.marked):
+        call.thread.services.warnings.warn("kept whole", TOO_MUCH_MARKED)
 
     staying = {step.ident for step in (steps.task, *(steps.earlier[at] for at in cut.kept), steps.newest) if step}
     branch, evicted = _evict(draft, staying, steps.task, plan.boundary)
@@ -76,7 +84,7 @@ def _task(call: Call, draft: Draft) -> Step | None:
     """The first request that says something. A greeting holds the place until there is one."""
     if TASK in call.thread.notes or (draft.branch.has_outside and not draft.task):
         return None
-    requests = [step for step in draft.steps if step.role == "user"]
+    requests = [step for step in draft.steps if is_users_own(step.lead.message)]
     substantive = [step for step in requests if is_substantive(text_of(step.lead.message))]
     return next(iter(substantive or requests), None)
 
@@ -125,8 +133,7 @@ def _squeeze(call: Call, draft: Draft, step: Step, limit: int) -> tuple[Draft, l
     return draft, events
 
 
-def _terms(call: Call, draft: Draft, plan: Plan, steps: _Candidates, floor: int) -> Terms:
-    request = draft.branch.ledger.request
+def _terms(call: Call, draft: Draft, plan: Plan, steps: _Candidates, floor: int, claims: Sequence[Claim]) -> Terms:
     return Terms(
         room=_room(draft),
         share=plan.shares["history"] + plan.shares["newest"] + plan.shares["notes"],
@@ -136,7 +143,7 @@ def _terms(call: Call, draft: Draft, plan: Plan, steps: _Candidates, floor: int)
         task=draft.size(steps.task),
         newest=draft.size(steps.newest),
         earlier=[draft.size(step) for step in steps.earlier],
-        request=next((at for at, step in enumerate(steps.earlier) if request and step.ident == request.ident), None),
+        claims=claims,
     )
 
 

@@ -1,16 +1,26 @@
 """Retrieve: fill the retrieval share with the best of what was found and is not in the window."""
 
 from langgraph_ctx.engine import limits
+from langgraph_ctx.engine.draft import Draft
 from langgraph_ctx.engine.events import Event
 from langgraph_ctx.engine.recall import RELEVANT_TO_QUESTION, bears, unseen, within_allowances
 from langgraph_ctx.engine.results import Compacted, Plan, Retrieved
+from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.memory.recall_block import recall_block
 from langgraph_ctx.memory.thread_search import Hit
 from langgraph_ctx.window.tokens import PER_MESSAGE, Count
 
 
 def retrieve(compacted: Compacted, plan: Plan) -> Retrieved:
-    thread, draft = compacted.call.thread, compacted.draft
+    draft, reminded = compacted.draft, list[Event]()
+    if plan.reminder:
+        draft = draft.with_block("retrieved", plan.reminder.text, [entry.key for entry in plan.reminder.entries])
+        reminded = [Event("recalled", "the newest step turned to it", entry) for entry in plan.reminder.entries]
+    found = _for_request(compacted.call.thread, draft, plan)
+    return Retrieved(found.draft, [*reminded, *found.events])
+
+
+def _for_request(thread: Thread, draft: Draft, plan: Plan) -> Retrieved:
     share = thread.settings.cap("retrieved", plan.shares["retrieved"])
     limit = min(draft.free, share - draft.sections["retrieved"])
     if not plan.hits or limit <= limits.RECALL_FRAME:

@@ -19,7 +19,7 @@ from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.engine.toolset import choose_tools
 from langgraph_ctx.search.words import is_substantive
 from langgraph_ctx.window.ledger import Item, Views, Window
-from langgraph_ctx.window.messages import role, text_of
+from langgraph_ctx.window.messages import is_users_own, text_of
 from langgraph_ctx.window.schemas import tools_size
 from langgraph_ctx.window.steps import group
 
@@ -43,7 +43,7 @@ def select(thread: Thread, inputs: Inputs) -> Selected:
 
 def _with_latest_request(branch: Branch) -> Branch:
     for item in reversed(branch.changes.new):
-        if role(item.message) == "user" and is_substantive(text_of(item.message)):
+        if is_users_own(item.message) and is_substantive(text_of(item.message)):
             return replace(branch, ledger=replace(branch.ledger, request=item.entry))
     return branch
 

@@ -24,3 +24,9 @@ def two_ends(text: str, most: int, gap: str = "\n", head: int | None = None) -> 
     if head is None:
         head = most // 2
     return f"{text[:head]}{gap}{text[head - most :]}"
+
+
+def one_line(text: str, most: int) -> str:
+    """The opening of the text on one line, cut after a word if it has over `most` characters."""
+    line = " ".join(text.lstrip()[: 4 * most].split())
+    return line if len(line) <= most else line[:most].rsplit(" ", 1)[0] + "…"

@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.support.text import checksum
 
+Message = TypeVar("Message", bound=BaseMessage)
+
+_KEPT = "ctx_keep"
 THINKING = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 MEDIA = frozenset(
     {"image", "image_url", "input_image", "file", "input_file", "document", "audio", "input_audio", "video", "media"}
@@ -32,6 +35,20 @@ def role(message: BaseMessage) -> str:
     # By the type's name: `isinstance` on a Pydantic class is slow, and this runs for every message of every call.
     name = message.type
     return _ROLES.get(name) or _ROLES.get(getattr(message, "role", ""), "user").replace("tool", "user")
+
+
+def is_users_own(message: BaseMessage) -> bool:
+    """LangChain marks the user-role messages that a harness adds, such as a skill or a grader's feedback."""
+    return role(message) == "user" and "lc_source" not in message.additional_kwargs
+
+
+def keep_whole(message: Message) -> Message:
+    """A copy of the message that stays in the window at every boundary, while it fits."""
+    return message.model_copy(update={"additional_kwargs": {**message.additional_kwargs, _KEPT: True}})
+
+
+def is_kept(message: BaseMessage) -> bool:
+    return bool(message.additional_kwargs.get(_KEPT))
 
 
 def calls(message: BaseMessage) -> list[Any]:

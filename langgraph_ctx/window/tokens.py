@@ -26,6 +26,7 @@ Count = Callable[[str], int]
 PER_MESSAGE = 4
 PER_CALL = 3  # the framing of a tool call, and again of its result
 PER_REQUEST = 3
+CHARACTERS_A_TOKEN = 4  # where a rough size will do
 _PIECE = 8_000  # tiktoken panics, or takes quadratic time, on very long runs of one character
 
 

@@ -1,0 +1,119 @@
+"""Reads from a result how its call went. It claims no success that the result does not state."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+
+from langgraph_ctx.support.text import one_line, two_ends
+
+SHORT_RESULT = 160  # characters: such a result is its own outcome
+ERROR_LINE = 200
+SEARCHED_FOR_ERRORS = 20_000  # characters, from both ends
+
+_EXIT = re.compile(r"(?:return|exit)[ _]?(?:code|status)\W{1,4}?(-?\d+)", re.IGNORECASE)
+# A failure's word opens the text, and is no count of zero, no empty field and no part of a title.
+_FAILURE = re.compile(r"\W{0,3}(?:error|exception|traceback|fatal|failed)\b", re.IGNORECASE)
+_NONE_OF_THEM = re.compile(
+    r"""["']?(?: \w+)?\s*[:=]\s*(?:(?:null|nil|none|false|0)\s*(?:[,;|)}\n]|$|\w+[:=])|""|''|\[]|\{})""", re.IGNORECASE
+)
+_AS_A_TOPIC = re.compile(
+    r"[ -](?:handl(?:ing|ers?)|codes|messages|rates?|budgets?|reporting|tracking|boundar(?:y|ies)|types|classes"
+    r"|hierarchy|safety|reference|guide|recovery|correction|analysis|logs|pages)\b"
+    r"(?! (?:the|a|an|this|your)\b)[^:\n]*(?:\n|$|: *[\d.]+ ?%)",
+    re.IGNORECASE,
+)
+_TROUBLE = re.compile(r"error|exception|fail|fatal|denied|not found|no such|undefined|cannot", re.IGNORECASE)
+_CRASH = re.compile(r"^Traceback \(most recent call last\):|^panic: |^Exception in thread ", re.MULTILINE)
+_ECHO = re.compile(
+    r"\W*(?:g?make(?:\[\d+\])?: \*\*\*|collect2:|ninja: build stopped)"
+)
+_WRAPPER = re.compile(r"\s*(?:<(return|exit)_?code>-?\d+</\1_?code>|</?(?:output|stdout|result)>)?\s*")
+_REPLACED = re.compile(r"[^\n]{0,600}? Executed instead: (\S+) with arguments (\{.*\})\.\s*(?:Tool response:\s*)?")
+_REVIEWER = "hitl_interrupt_decision"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str  # for the call's own line; empty if there is nothing to say in a few words
+    output: str  # what is left to show beneath it
+    error: str = ""  # the line that says why it failed
+    failed: bool = False
+
+
+class Replaced(NamedTuple):
+    """The call that ran in place of the model's own, and its result."""
+
+    tool: str
+    arguments: dict[str, Any]
+    result: str
+
+
+def replaced_by_reviewer(result: str) -> Replaced | None:
+    """LangChain's human-in-the-loop middleware says so at the start of the result, and nowhere else."""
+    found = _REPLACED.match(result)
+    if found is None:
+        return None
+    try:
+        return Replaced(found[1], json.loads(found[2]), result[found.end() :])
+    except (ValueError, RecursionError):
+        return None
+
+
+def answered_by_reviewer(result: BaseMessage) -> bool:
+    """A person refused the call, or answered in the tool's place. Either way it did not run."""
+    refused = getattr(result, "status", "") == "error" and str(result.content).startswith("User rejected the tool call")
+    return refused or result.additional_kwargs.get("lc_source") == _REVIEWER
+
+
+def outcome_of(result: str, errored: bool, is_read: bool) -> Outcome:
+    """What was read may quote exit codes and errors that are not its own."""
+    code = _EXIT.search(result[:200]) or _EXIT.search(result[-100:])
+    output = _unwrapped(result)
+    if code and is_read and output == result.strip("\n"):
+        code = None
+    crashed = not is_read and bool(_CRASH.search(two_ends(output, SEARCHED_FOR_ERRORS)))
+    failed = errored or (code[1] != "0" if code else reports_failure(output))
+    if not output.strip():
+        if code and failed:
+            return Outcome(f"exit {code[1]}, no output", "", failed=not is_read)
+        return Outcome("FAILED" if failed else "ok" if code and not is_read else "(empty)", "", failed=failed)
+    if failed or crashed:
+        error = _error_line(output)
+        return Outcome(f"FAILED: {error}" if failed else error, "" if error == output.strip() else output, error, True)
+    if len(output) <= SHORT_RESULT and len(output.strip().splitlines()) == 1:
+        return Outcome(output.strip(), "")
+    return Outcome("", output)
+
+
+def reports_failure(text: str) -> bool:
+    word = _FAILURE.match(text)
+    if word is None or text.startswith("# "):  # a document's heading
+        return False
+    return not (_NONE_OF_THEM.match(text, word.end()) or _AS_A_TOPIC.match(text, word.end()))
+
+
+def last_line(output: str) -> str:
+    """Where a test or a build sums up."""
+    return one_line(output.rstrip().rpartition("\n")[2].strip("=-* "), ERROR_LINE)
+
+
+def _error_line(output: str) -> str:
+    """The last line that names trouble, unless it only passes on that of an earlier line."""
+    lines = [line for line in two_ends(output, SEARCHED_FOR_ERRORS).splitlines() if line.strip()]
+    troubled = [line for line in lines if _TROUBLE.search(line)]
+    causes = [line for line in troubled if not _ECHO.match(line)]
+    return one_line((causes or troubled or lines)[-1], ERROR_LINE)
+
+
+def _unwrapped(result: str) -> str:
+    """Without the blank lines and tags that a shell tool puts around its output."""
+    lines = result.split("\n")
+    start, end = 0, len(lines)
+    while start < end and _WRAPPER.fullmatch(lines[start]):
+        start += 1
+    while start < end and _WRAPPER.fullmatch(lines[end - 1]):
+        end -= 1
+    return "\n".join(lines[start:end])

@@ -1,0 +1,214 @@
+"""Reads one step into sources: what was said, and each call with its result."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from langgraph_ctx.compress.digest.effects import Effect, ToolMarks, command_of, effect_of, overwritten, split_heredocs
+from langgraph_ctx.compress.digest.outcomes import (
+    Outcome,
+    answered_by_reviewer,
+    last_line,
+    outcome_of,
+    replaced_by_reviewer,
+)
+from langgraph_ctx.compress.digest.pieces import cut_output, cut_speech
+from langgraph_ctx.compress.digest.records import is_simple, record_units, value_text
+from langgraph_ctx.compress.digest.units import AGENT, NOTICE, USER, Kind, Source, Unit
+from langgraph_ctx.compress.digest.wording import standing_rules
+from langgraph_ctx.compress.json_data import parse
+from langgraph_ctx.compress.shrink import shrink
+from langgraph_ctx.search.words import names, words
+from langgraph_ctx.support.text import checksum, one_line, printable, two_ends
+from langgraph_ctx.window.ledger import Item
+from langgraph_ctx.window.messages import MEDIA, blocks, body_of, is_kept, is_users_own, text_of, to_json
+from langgraph_ctx.window.steps import Step, all_calls
+from langgraph_ctx.window.tokens import CHARACTERS_A_TOKEN, Count
+
+# In characters
+LONG_MESSAGE = 2_000  # of the user's: only its ends and its rules are taken for their own words
+LONGEST_CALL, LONGEST_READ = 260, 140  # on a call's own line
+LONGEST_ANSWER = 1_500  # of a person, through a tool
+LONGEST_ABOUT = 48
+READ_WHOLE = 100_000  # a message of up to this is, whatever the budget
+
+RECORD_KEYS = 4  # two records with the same id are versions of each other if so many of their first keys agree
+GAP = " … "
+
+_ASKING = frozenset({"ask", "clarify", "clarification", "human", "confirm", "confirmation", "approval", "elicit"})
+_PLANNING = frozenset({"todo", "todos"})
+_WRITING_ANEW = frozenset({"write", "create", "save"})
+_PATH = re.compile(r"\w\.\w|/")
+_HEADING_KINDS = {Effect.READ: Kind.READ, Effect.RUN: Kind.RUN, Effect.CHANGE: Kind.CHANGE}
+
+
+@dataclass(frozen=True)
+class Reader:
+    marks: ToolMarks
+    count: Count
+    max_tokens: int
+
+    def read(self, step: Step) -> list[Source]:
+        lead = step.lead
+        if step.role == "tool":
+            return [self._call(lead, lead.message.name or "tool", {}, lead)]
+        made = all_calls(lead.message)
+        sources = [self._speech(lead, step.role, beside_calls=bool(made))]
+        for position, call in enumerate(made):
+            if call["name"] not in self.marks.ours:  # they only repeat what is shown or stored elsewhere
+                sources.append(self._call(lead, call["name"], call["args"], step.results.get(position)))
+        return [source for source in sources if source.everything]
+
+    def _readable(self, message: BaseMessage) -> str:
+        """The text, or as much of a huge one as a window could have shown."""
+        text = body_of(message)
+        if len(text) <= max(READ_WHOLE, CHARACTERS_A_TOKEN * self.max_tokens):
+            return text
+        return shrink(text, self.max_tokens // 2, self.count).text
+
+    def _speech(self, item: Item, role: str, beside_calls: bool) -> Source:
+        message = item.message
+        text = printable(self._readable(message) if role == "user" else text_of(message)).strip() + _attachments(
+            message
+        )
+        if role == "assistant":
+            source, kind = Source(item.entry, AGENT, ends_turn=not beside_calls), Kind.REPLY
+            if beside_calls:
+                kind = Kind.THOUGHT
+        elif is_users_own(message):
+            source, kind = Source(item.entry, USER), Kind.SAID
+        else:
+            source, kind = Source(item.entry, NOTICE), Kind.PASTED
+        if is_kept(message):
+            kind = Kind.BINDING
+        if kind is Kind.SAID and len(text) <= LONG_MESSAGE:
+            source.units = [Unit(kind, text, source)] if text else []
+            return source
+        pieces = list(cut_speech(text))
+        for at, piece in enumerate(pieces):
+            own = kind
+            if kind is Kind.SAID and 0 < at < len(pieces) - 1 and not standing_rules(piece.text):
+                own = Kind.PASTED
+            if piece.kind is not Kind.PROSE and own in (Kind.THOUGHT, Kind.PASTED):
+                own = piece.kind
+            source.units.append(Unit(own, piece.text, source))
+        return source
+
+    def _call(self, lead: Item, tool: str, arguments: Mapping[str, Any], result: Item | None) -> Source:
+        text, remark = printable(self._readable(result.message)) if result else "", ""
+        if replaced := replaced_by_reviewer(text):
+            tool, arguments, text = replaced
+            remark = ", as a reviewer changed it"
+        effect = effect_of(tool, arguments, self.marks)
+        source = Source((result or lead).entry, tool=printable(one_line(tool, LONGEST_ABOUT)))
+        shown, long = _arguments(arguments, effect)
+        outcome = _outcome(result, text, effect)
+        document = parse(outcome.output)
+
+        binding = bool(remark) or (result is not None and self._binds(tool, arguments, effect, result.message, text))
+        summary = outcome.text
+        if not summary and effect is not Effect.READ and document is None:
+            summary = f"… {last_line(outcome.output)}"
+        heading = f"{source.tool}({shown}){remark}" + (f" → {summary}" if summary else "")
+        kind = Kind.BINDING if binding else Kind.FAILURE if outcome.failed else _HEADING_KINDS[effect]
+        if kind is Kind.READ and outcome.text:
+            kind = Kind.RUN
+        source.heading = Unit(kind, heading + (_attachments(result.message) if result else ""), source)
+        source.about = one_line(shown, LONGEST_ABOUT)
+        source.targets = tuple(names(shown))
+        source.error, source.changes = outcome.error, effect is Effect.CHANGE and not outcome.failed
+
+        if _is_todo_list(tool, arguments) and not outcome.failed:
+            source.heading.text, source.heading.kind = f"{source.tool}({shown}){remark}", Kind.BINDING
+            source.written, source.subjects = list(_written(long, source, Kind.BINDING)), (f"list {tool}",)
+            return source
+        thinks = effect is Effect.READ and not text.strip()
+        source.written = list(_written(long, source, Kind.THOUGHT if thinks else Kind.WRITTEN))
+        source.units = _result_units(outcome.output, document, source, binding and not remark)
+        source.subjects = tuple(_subjects(tool, arguments, source.changes, document))
+        return source
+
+    def _binds(self, tool: str, arguments: Mapping[str, Any], effect: Effect, result: BaseMessage, text: str) -> bool:
+        """Whether the app marked the result, or it holds a person's answer."""
+        if tool in self.marks.kept or is_kept(result) or answered_by_reviewer(result):
+            return True
+        if len(text) > LONGEST_ANSWER or effect is Effect.CHANGE:
+            return False
+        asks = any(isinstance(value, str) and value.rstrip().endswith(("?", "？")) for value in arguments.values())
+        return not _ASKING.isdisjoint(words(tool)) or (asks and effect is Effect.RUN)
+
+
+def _attachments(message: BaseMessage) -> str:
+    kinds = [str(block["type"]) for block in blocks(message) if block.get("type") in MEDIA]
+    return f" [not shown: {', '.join(kinds)}]" if kinds else ""
+
+
+def _outcome(result: Item | None, text: str, effect: Effect) -> Outcome:
+    if result is None:
+        return Outcome("no result; it may not have run", "", failed=True)
+    if answered_by_reviewer(result.message):
+        return Outcome("NOT RUN. The reviewer's answer:", text, failed=True)
+    return outcome_of(text, getattr(result.message, "status", "") == "error", effect is Effect.READ)
+
+
+def _arguments(arguments: Mapping[str, Any], effect: Effect) -> tuple[str, dict[str, Any]]:
+    """Those that fit on the call's line, and the long ones by name."""
+    most = LONGEST_READ if effect is Effect.READ else LONGEST_CALL
+    if command := printable(command_of(arguments)):
+        commands, fed = split_heredocs(command)
+        if len(commands) > most:
+            return two_ends(commands, most // 2, GAP), {"": command}
+        return commands, {"": fed} if fed else {}
+
+    shown, long, left = [], {}, most
+    for name, value in arguments.items():
+        text = value_text(value) if is_simple(value) else ""
+        if not text or len(text) > left:
+            long[name] = value
+            continue
+        # A word that is looked up speaks for itself. A number, a flag or a part in a change needs its name.
+        plain = isinstance(value, str) and (effect is Effect.READ or len(arguments) == 1)
+        shown.append(printable(value) if plain else f"{value_text(name)}={text}")
+        left -= len(text)
+    return ", ".join([*shown, "…"] if long else shown), long
+
+
+def _written(long: Mapping[str, Any], source: Source, kind: Kind) -> Iterator[Unit]:
+    for name, value in long.items():
+        yield from record_units(value, source, kind, value_text(name) if name else "")
+
+
+def _result_units(output: str, document: Any, source: Source, binding: bool) -> list[Unit]:
+    if document:
+        return record_units(document, source, Kind.BINDING if binding else Kind.RECORD)
+    pieces = cut_output(output)
+    return [Unit(Kind.BINDING if binding else piece.kind, piece.text, source, source.heading) for piece in pieces]
+
+
+def _is_todo_list(tool: str, arguments: Mapping[str, Any]) -> bool:
+    """A call that sets the agent's whole list, as `write_todos` and `update_plan` do."""
+    lists = {name for name, value in arguments.items() if isinstance(value, list)}
+    return bool(lists) and (not _PLANNING.isdisjoint(words(tool)) or not lists.isdisjoint({"todos", "plan"}))
+
+
+def _subjects(tool: str, arguments: Mapping[str, Any], changes: bool, document: Any) -> Iterator[str]:
+    if arguments and not changes:  # without arguments, a call may well give the next of something
+        yield f"call {checksum(tool + to_json(arguments))}"
+    if changes:
+        yield from (f"file {path}" for path in _written_anew(tool, arguments))
+    if isinstance(document, dict) and len(document) >= RECORD_KEYS:
+        first = next(iter(document.values()))
+        if isinstance(first, str) and names(first) == [first] and (changes or [*arguments.values()] == [first]):
+            yield f"record {first} {list(document)[:RECORD_KEYS]}"
+
+
+def _written_anew(tool: str, arguments: Mapping[str, Any]) -> list[str]:
+    if command := command_of(arguments):
+        files = overwritten(command)
+        return files if len(files) == 1 else []
+    paths = [value for name, value in arguments.items() if "path" in name or name in ("file", "filename")]
+    anew = not _WRITING_ANEW.isdisjoint(words(f"{tool} {arguments.get('command', '')}"))
+    return [path for path in paths if isinstance(path, str) and _PATH.search(path)] if anew else []

@@ -1,0 +1,87 @@
+"""How the sources of a branch bear on each other: what replaces what, and what would mislead without what."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit
+from langgraph_ctx.compress.digest.wording import is_assent, revises, standing_rules
+
+LEAST_PLAN = 2  # items of a list
+MOST_REVISIONS = 3  # later messages that come with a rule, of each sort
+_LIST_ITEM = re.compile(r"^\s*(?:\d{1,2}[.)、]|[-*•] |#+ )", re.MULTILINE)
+
+
+class Story:
+    def __init__(self, outside: Sequence[Source], staying: Sequence[Source]) -> None:
+        self.outside, self.staying = outside, frozenset(staying)
+        self.sources = sorted([*outside, *staying], key=lambda source: source.entry.seq)
+        self.now = self.sources[-1].entry.seq if self.sources else 0
+        self.newer: dict[Source, Source] = {}  # the latest version of each source that has a later one
+        self.last_change: dict[str, Source] = {}  # by file or id
+        self.endings: dict[Source, Source] = {}  # the reply that ended the turn of each user's message
+        self.said = [unit for source in self.sources if source.speaker == USER for unit in source.units]
+        self._follow_back()
+
+    def _follow_back(self) -> None:
+        latest: dict[str, Source] = {}
+        ending = None
+        for source in reversed(self.sources):
+            for subject in source.subjects:
+                if latest.setdefault(subject, source) is not source:
+                    self.newer[source] = latest[subject]
+            if source.changes:
+                for target in source.targets:
+                    self.last_change.setdefault(target, source)
+            if source.ends_turn:
+                ending = source
+            elif source.speaker == USER and ending:
+                self.endings[source] = ending
+
+    def is_replaced(self, unit: Unit) -> bool:
+        """A later version says it better. That a change was made or a try failed stays true."""
+        if unit.source not in self.newer:
+            return False
+        return unit is not unit.source.heading or not (unit.source.changes or unit.source.error)
+
+    def approved_plan(self) -> Source | None:
+        """The latest list that the user agreed to."""
+        for answer, offer in pairwise(reversed(self.sources)):
+            if answer.speaker == USER and offer.ends_turn and is_assent(text_of(answer)) and is_list(text_of(offer)):
+                return offer
+        return None
+
+    def context_of(self, unit: Unit) -> list[Unit]:
+        """What must be shown with the unit, since it would mislead without."""
+        source = unit.source
+        if unit is source.heading:
+            later = [self.newer.get(source), *(self.last_change.get(target) for target in source.targets)]
+            wanted = [one.heading for one in later if one and one.heading and one.entry.seq > source.entry.seq]
+        elif unit.kind is Kind.SAID and standing_rules(unit.text):
+            wanted = self._revisions(unit)
+        else:
+            wanted = []
+        return [one for one in (unit.parent, *wanted) if one and one.source not in self.staying]
+
+    def _revisions(self, rule: Unit) -> list[Unit]:
+        """The user's later words on the same matter, and the first that take anything back."""
+        found: dict[str, list[Unit]] = defaultdict(list)
+        terms = set(rule.terms)
+        for unit in self.said:
+            if unit.source.entry.seq <= rule.source.entry.seq or unit.kind is not Kind.SAID:
+                continue
+            shared = len(terms.intersection(unit.terms))
+            if revises(unit.text):
+                found["related" if shared else "unnamed"].append(unit)
+            elif 2 * shared > len(terms):
+                found["related"].append(unit)
+        return found["related"][-MOST_REVISIONS:] + found["unnamed"][:MOST_REVISIONS]
+
+
+def text_of(source: Source) -> str:
+    return "".join(unit.text for unit in source.units)
+
+
+def is_list(text: str) -> bool:
+    return len(_LIST_ITEM.findall(text)) >= LEAST_PLAN

@@ -1,0 +1,106 @@
+"""What a digest is made of: whole units, each from one source."""
+
+import sys
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+from langgraph_ctx.search.words import keywords, names
+from langgraph_ctx.window.ledger import Entry
+
+TELLING_LINE = 16  # characters: a shorter line, such as `else:`, turns up anywhere
+
+
+class Kind(Enum):
+    BINDING = auto()  # a to-do list, a person's answer that came through a tool, or what the app marked
+    SAID = auto()  # by the user
+    PASTED = auto()  # the inside of a long message of theirs
+    REPLY = auto()  # to the user
+    THOUGHT = auto()  # beside a call
+    CHANGE = auto()  # these four are a call with its outcome
+    FAILURE = auto()
+    RUN = auto()
+    READ = auto()
+    WRITTEN = auto()  # a part of a call's long arguments
+    RECORD = auto()  # these four are parts of a result
+    LINES = auto()
+    PROSE = auto()
+    ROUTINE = auto()  # lines that differ from very many others only in a name or a number
+
+
+@dataclass(frozen=True)
+class Rows:
+    """JSON records with the same fields. They can be written with their keys, or under a header."""
+
+    label: str  # the key that they were filed under
+    header: str
+    bare: tuple[str, ...]
+    keyed: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Unit:
+    """Shown whole or not at all."""
+
+    kind: Kind
+    text: str  # an exact slice of its message, unless it is a heading or rows
+    source: "Source"
+    parent: "Unit | None" = None  # what it means nothing without
+    rows: Rows | None = None
+    part: str = ""  # names the argument or field that it is a slice of
+    tokens: int | None = None  # counted when first needed
+
+    @cached_property
+    def terms(self) -> tuple[str, ...]:
+        return tuple(map(sys.intern, keywords(self.text)))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(sys.intern, names(self.text)))
+
+    @cached_property
+    def lines(self) -> tuple[str, ...]:
+        return telling_lines(self.text)
+
+    def stands_in(self, text: str) -> bool:
+        """Whether the text has it as a digest would write it."""
+        if self.rows:
+            return self.text in text or self.rows.keyed[0] in text
+        return all(line in text for line in self.lines or [self.text.strip()])
+
+
+@dataclass(eq=False)
+class Source:
+    """What one speaker said, or one call with its result."""
+
+    entry: Entry  # for a call its result, since that is what a handle should open
+    speaker: str = ""  # empty for a call
+    tool: str = ""
+    about: str = ""  # a call's arguments in a few words
+    heading: Unit | None = None  # a call with its outcome
+    written: list[Unit] = field(default_factory=list)
+    units: list[Unit] = field(default_factory=list)  # of the words, or of the result
+    subjects: tuple[str, ...] = ()  # a later source with one of these is a newer version of this one
+    targets: tuple[str, ...] = ()  # the files and ids that a call acted on
+    error: str = ""  # the line that says why a call failed
+    changes: bool = False
+    ends_turn: bool = False  # a reply with no call
+    trimmed: bool = False  # it is so old that only what lasts is left of it
+
+    @property
+    def everything(self) -> list[Unit]:
+        return [*([self.heading] if self.heading else ()), *self.written, *self.units]
+
+    @cached_property
+    def size(self) -> int:
+        """In characters."""
+        return sum(len(unit.text) for unit in self.everything)
+
+
+USER, AGENT, NOTICE = "user", "you", "notice"
+
+
+def telling_lines(text: str) -> tuple[str, ...]:
+    """The lines by which the same content is known again, wherever it is quoted."""
+    stripped = (line.strip() for line in text.splitlines())
+    return tuple(line for line in stripped if len(line) >= TELLING_LINE)

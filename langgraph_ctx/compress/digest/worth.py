@@ -1,0 +1,121 @@
+"""What each unit is worth to a model that must go on with the work. Little of it depends on any language."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from langgraph_ctx.compress.digest.story import Story
+from langgraph_ctx.compress.digest.units import Kind, Source, Unit
+from langgraph_ctx.compress.digest.wording import standing_rules
+from langgraph_ctx.search.words import keywords
+
+
+class Fading(NamedTuple):
+    worth: float
+    halved_after: int  # messages
+
+
+WORTH = {
+    Kind.BINDING: Fading(8.0, 400),
+    Kind.SAID: Fading(4.0, 200),
+    Kind.PASTED: Fading(2.0, 100),
+    Kind.REPLY: Fading(1.5, 50),
+    Kind.THOUGHT: Fading(1.5, 50),
+    Kind.CHANGE: Fading(6.0, 200),
+    Kind.FAILURE: Fading(3.0, 50),
+    Kind.RUN: Fading(2.0, 30),
+    Kind.READ: Fading(0.0, 30),  # it is shown for what it found
+    Kind.WRITTEN: Fading(1.5, 30),
+    Kind.RECORD: Fading(8.0, 200),
+    Kind.LINES: Fading(1.0, 12),
+    Kind.PROSE: Fading(1.0, 50),
+    Kind.ROUTINE: Fading(0.3, 12),
+}
+OWN_WORDS = frozenset({Kind.BINDING, Kind.SAID, Kind.REPLY, Kind.THOUGHT, Kind.WRITTEN})
+
+# Each of these multiplies a unit's worth by up to one more than itself.
+FOR_USE = 3.0  # the agent went on to use its names or lines
+FOR_REQUEST = 1.0  # it has the words of the request, or of the call that fetched it
+FOR_OPENING = 0.5  # a reply opens with its conclusion
+FOR_RULE = 3.0
+FOR_CHANGE = 0.0  # the result of a change says how things stand now
+
+LISTED = 0.2
+USE_HALVED_AFTER = 20  # messages
+REPEATED = 0.4  # what a word is worth once the window has it
+FEW_TOKENS = 8  # keeps a tiny unit from seeming dense
+ROWS_HALVED_AFTER = 12  # far down a list, a row is unlikely to be the one
+
+
+class Worth:
+    def __init__(self, story: Story, spread: Mapping[str, int], query: str) -> None:
+        self._story, self._spread = story, spread
+        self._sources = max(len(story.outside), 1)
+        self._rarities: dict[str, float] = {}
+        self._asked = frozenset(keywords(query))
+        self._last_use: dict[str, int] = {}  # by name or line
+        for source in story.sources:
+            self._last_use.update(dict.fromkeys(_used_in(source), source.entry.seq))
+
+    def rarity(self, word: str) -> float:
+        """1 for a word of one source, and near 0 for one that is in all."""
+        if word not in self._rarities:
+            share = self._spread.get(word, 1) / (self._sources + 1)
+            self._rarities[word] = math.log(share) / math.log(1 / (self._sources + 1))
+        return self._rarities[word]
+
+    def of_source(self, source: Source) -> dict[Unit, float]:
+        """For each of its units that deserves any room: the worth of what it says, whatever its length."""
+        asked = self._asked.union(keywords(source.about))
+        in_use = self._use(source.targets, source)
+        worths = {}
+        for at, unit in enumerate(source.everything):
+            worth, halved_after = WORTH[unit.kind]
+            if not worth or self._story.is_replaced(unit):
+                continue
+            use = self._use((*unit.names, *unit.lines), source)
+            wanted = self._asked if unit.rows else asked  # every row that a search gives has the search's words
+            bearing = min(sum(map(self.rarity, wanted.intersection(unit.terms))), 1.0)
+            if unit.kind is Kind.ROUTINE and not use and source.heading and source.heading.kind is not Kind.READ:
+                continue  # a build's or a test's progress
+            worth *= fade(self._story.now - source.entry.seq, halved_after)
+            worth *= (1 + FOR_USE * min(use + in_use / 2, 1.0)) * (1 + FOR_REQUEST * bearing)
+            worths[unit] = worth * _by_place(unit, at)
+        return worths
+
+    def density(self, unit: Unit, tokens: int, shown: Collection[str]) -> float:
+        """How much it says for its size, given the words that are `shown` already."""
+        told = sum(self.rarity(term) * (REPEATED if term in shown else 1.0) for term in unit.terms)
+        return (told + REPEATED) / (tokens + FEW_TOKENS)
+
+    def _use(self, found: Iterable[str], source: Source) -> float:
+        """From 0 to 1, by the rarest and most recently used."""
+        use = 0.0
+        for name in self._last_use.keys() & found:
+            if (last := self._last_use[name]) > source.entry.seq:
+                use = max(use, self.rarity(name) * fade(self._story.now - last, USE_HALVED_AFTER))
+        return use
+
+
+def _used_in(source: Source) -> Iterable[str]:
+    yield from source.targets
+    for unit in source.everything:
+        if unit.kind in OWN_WORDS or source.speaker:
+            yield from unit.names
+            yield from unit.lines
+
+
+def _by_place(unit: Unit, at: int) -> float:
+    if unit.kind is Kind.SAID:
+        return 1 + FOR_RULE * bool(standing_rules(unit.text))
+    if unit.kind in (Kind.REPLY, Kind.THOUGHT):
+        return 1 + FOR_OPENING * (at == 0)
+    if unit.kind is Kind.RECORD:
+        listed = unit.parent is unit.source.heading and len(unit.source.units) > 1 and unit.source.units[-1].parent is unit.parent
+        return (1 + FOR_CHANGE * unit.source.changes) * fade(at, ROWS_HALVED_AFTER) * (LISTED if listed else 1.0)
+    return 1.0
+
+
+def fade(age: int, halved_after: int) -> float:
+    """Slower than an exponential, so that the old still has an order when there is room for it."""
+    return halved_after / (halved_after + age)
