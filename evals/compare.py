@@ -24,6 +24,8 @@ from langchain_core.messages import BaseMessage, ToolMessage, trim_messages
 from rich import box
 from rich.table import Table
 
+from evals.masking import Masking
+from evals.usable import Source, is_usable, visible
 from langgraph_ctx import ContextEngineer
 from langgraph_ctx.cli.problems import plain_problems
 from langgraph_ctx.cli.progress import progress
@@ -34,6 +36,7 @@ from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.playback import play, unmanaged
 from langgraph_ctx.replay.reader import read_conversations
 from langgraph_ctx.reports.terminal import console, inert
+from langgraph_ctx.support.models import chat_model
 from langgraph_ctx.testing import ScriptedModel
 from langgraph_ctx.window.messages import calls, role, strings, text_of
 from langgraph_ctx.window.record import Request
@@ -59,10 +62,6 @@ def count(messages: Iterable[BaseMessage], tools: Sequence[Any] | None = None) -
 def identifiers(text: str) -> list[str]:
     """Paths, ids, and dotted or camel-case names: what a model has to read, since it cannot guess it."""
     return [name for name in _NAME.findall(text) if _UNGUESSABLE.search(name)]
-
-
-def visible(messages: Iterable[BaseMessage]) -> str:
-    return "\n".join(text for m in messages for text in (text_of(m), *strings([call["args"] for call in calls(m)])))
 
 
 @dataclass
@@ -119,6 +118,15 @@ def clearing(run: Run) -> list[Any]:
     return [langchain.ContextEditingMiddleware(edits=[edit], token_counter=count)]
 
 
+def masking(run: Run) -> list[Any]:
+    window = Masking(run.room, count)
+
+    def mask(request: Any, handler: Any) -> Any:
+        return handler(request.override(messages=window(request.messages)))
+
+    return [langchain.wrap_model_call(mask)]
+
+
 def summarization(run: Run) -> list[Any]:
     return [langchain.SummarizationMiddleware(**run.summarizing(run.room))]
 
@@ -149,6 +157,7 @@ MANAGERS: dict[str, Callable[[Run], list[Any]]] = {
     "none": lambda run: [],
     "trimming": trimming,
     "clearing": clearing,
+    "masking": masking,
     "summarization": summarization,
     "deepagents": deepagents,
     "langgraph-ctx": lambda run: [ContextEngineer(run.budget, storage=run.folder).middleware()],
@@ -191,14 +200,20 @@ def measure(manager: str, run: Run, advance: Callable[[], None]) -> Tally[str]:
     pending = zip(recording.turns(), needs(recording), unmanaged(recording, _COUNTER).charges, strict=True)
     declared = {tool_name(tool) for tool in recording.tools}
     tally: Tally[str] = Tally()
+    history: list[Source] = []
 
     def judge(request: Request) -> None:
         turn, needed, whole = next(pending)
+        history.extend(map(Source, turn.arrived))
         tally["invalid"] += not is_valid(request.messages)
         if whole.tokens > run.budget and needed and turn.reply:
             seen, bound = visible(request.messages), {tool_name(tool) for tool in request.tools}
             has_tools = {call["name"] for call in calls(turn.reply)} & declared <= bound
-            tally.update(judged=1, grounded=int(has_tools and all(text in seen for text in needed)))
+            grounded = has_tools and all(text in seen for text in needed)
+            usable = grounded and is_usable(needed, history, seen)
+            tally.update(judged=1, grounded=int(grounded), usable=int(usable))
+        if turn.reply:
+            history.append(Source(turn.reply))
         tally["pressed"] += whole.tokens > run.budget
         advance()
 
@@ -219,6 +234,7 @@ def figures(tally: Tally[str]) -> dict[str, Any]:
         "judged_calls": tally["judged"],
         "over_budget": tally["over"],
         "invalid": tally["invalid"],
+        "usable": round(tally["usable"] / tally["judged"], 4) if tally["judged"] else None,
         "grounded": round(tally["grounded"] / tally["judged"], 4) if tally["judged"] else None,
         "cache_hit_rate": round(tally["cached"] / tally["tokens"], 4),
         "tokens_per_call": round(tally["tokens"] / tally["calls"]),
@@ -246,31 +262,23 @@ def answered(conversation: Conversation) -> Conversation:
     return replace(conversation, messages=conversation.messages[: max(replies, default=-1) + 1])
 
 
-def chat_model(name: str) -> Any:
-    from langchain.chat_models import init_chat_model
-
-    try:
-        return init_chat_model(name)
-    except Exception as error:  # each provider has its own
-        raise ContextError(f"--model {name} cannot be used ({cause(error)}). Give PROVIDER:MODEL.") from None
-
-
 def show(report: dict[str, Any]) -> None:
     out, any_one = console(), next(iter(report["managers"].values()))
     budget = f"system and tools + {report['room']:,}" if report["room"] else f"{report['max_tokens']:,}"
     out.print(f"{report['conversations']:,} conversations, {any_one['calls']:,} calls, a budget of {budget} tokens")
     table = Table("", box=box.SIMPLE_HEAD, collapse_padding=True)
-    for heading in ("over budget", "invalid", "grounded", "cache hits", "tokens per call", "cost per call"):
+    for heading in ("over budget", "invalid", "usable", "cache hits", "tokens per call", "cost per call"):
         table.add_column(heading, justify="right", max_width=9)
     for name, row in report["managers"].items():
-        shares = ["-" if row[key] is None else f"{row[key]:.1%}" for key in ("grounded", "cache_hit_rate")]
+        shares = ["-" if row[key] is None else f"{row[key]:.1%}" for key in ("usable", "cache_hit_rate")]
         counts = [f"{row[key]:,}" for key in ("over_budget", "invalid", "tokens_per_call", "cost_per_call")]
         table.add_row(name, *counts[:2], *shares, *counts[2:])
     out.print(table)
     out.print(
-        f"Grounded: in {any_one['pressed_calls']:,} calls the history no longer fitted, and in "
+        f"Usable: in {any_one['pressed_calls']:,} calls the history no longer fitted, and in "
         f"{any_one['judged_calls']:,} of those the recorded next action took identifiers or lines from it. This is "
-        "the share of them whose request showed every one. No model reads the requests or opens a handle or a file.\n"
+        "the share of them whose request showed each with its meaning: an id with its record or within its line, a "
+        "copied line between its neighbours. No model reads the requests or opens a handle or a file.\n"
         f"Cost is in plain input tokens under an ideal prefix cache (read {CACHE_READ}, write {CACHE_WRITE}), "
         f"summaries included. The peers' summaries are by {inert(report['summarizer'])}."
     )
@@ -285,7 +293,7 @@ def compare(
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many conversations of each file.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Compare langgraph-ctx with no management, LangChain's trimming, clearing and summarization, and deepagents."""
+    """Compare langgraph-ctx with no management, masking, LangChain's own context managers and deepagents."""
     if (max_tokens is None) == (room is None):
         raise ContextError("Give either --max-tokens or --room, such as --room 12000.")
     tallies: dict[str, Tally[str]] = {name: Tally() for name in only or MANAGERS}
@@ -293,7 +301,8 @@ def compare(
         raise ContextError(f"--only {unknown[0]} names no manager. Use {', '.join(MANAGERS)}.")
     if "deepagents" in tallies and not find_spec("deepagents"):
         raise ContextError("deepagents is not installed. Run pip install deepagents, or choose others with --only.")
-    conversations, summarizer = read_all(transcripts, limit), chat_model(model) if model else None
+    conversations = read_all(transcripts, limit)
+    summarizer = chat_model(model or None, role="--model", other_form="leave it out for a stand-in")
     fixed = [count(filter(None, [one.system]), one.tools) + PER_REQUEST for one in conversations]
     if max_tokens and max_tokens <= max(fixed):
         raise ContextError(f"A system prompt and its tools take {max(fixed):,} tokens. Give a larger --max-tokens.")

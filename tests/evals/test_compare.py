@@ -4,6 +4,8 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from evals import compare
+from evals.masking import PLACEHOLDER, Masking
+from evals.usable import Source, is_usable
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.testing import ScriptedModel
 from tests.support import filler
@@ -48,12 +50,13 @@ def test_every_manager_is_measured_on_the_same_calls(run):
     rows = report["managers"]
     assert code == 0 and list(rows) == list(compare.MANAGERS) and "stand-in" in report["summarizer"]
     assert {(row["calls"], row["judged_calls"]) for row in rows.values()} == {(14, rows["none"]["over_budget"])}
-    assert rows["none"]["grounded"] == 1 and rows["none"]["over_budget"] > 0
+    assert rows["none"]["usable"] == rows["none"]["grounded"] == 1 and rows["none"]["over_budget"] > 0
     assert rows["trimming"]["invalid"] > 0 and rows["trimming"]["grounded"] == 0  # it finds no user message to start on
     assert rows["clearing"]["tokens_per_call"] < rows["none"]["tokens_per_call"]
-    for name in ("summarization", "deepagents", "langgraph-ctx"):
+    assert all(row["usable"] <= row["grounded"] for row in rows.values())
+    for name in ("masking", "summarization", "deepagents", "langgraph-ctx"):
         assert rows[name]["over_budget"] == rows[name]["invalid"] == 0
-        assert (rows[name]["summaries"] > 0) == (name != "langgraph-ctx")
+        assert (rows[name]["summaries"] > 0) == (name in ("summarization", "deepagents"))
 
 
 def test_deepagents_gets_to_offload_a_large_result(run, tmp_path):
@@ -66,7 +69,7 @@ def test_a_model_is_given_the_peers_own_prompt_and_is_billed(run, monkeypatch):
     costs = []
     for summary in ("Short.", "Long. " * 50):
         model = ScriptedModel(default=summary)
-        monkeypatch.setattr(compare, "chat_model", lambda name, model=model: model)
+        monkeypatch.setattr(compare, "chat_model", lambda name, model=model, **_: model)
         report = json.loads(run("--room", 1_500, "--only", "summarization", "--model", "mine", "--json")[1])
         row = report["managers"]["summarization"]
         assert report["summarizer"] == "mine" and row["summaries"] == model.calls > 0
@@ -77,6 +80,7 @@ def test_a_model_is_given_the_peers_own_prompt_and_is_billed(run, monkeypatch):
 
 def test_the_table_says_what_it_does_not_show(run):
     out = " ".join(run("--room", 1_500, "--only", "none")[1].split())
+    assert "usable" in out and "grounded" not in out.lower()
     assert "100.0%" in out and "No model reads the requests" in out and "stand-in" in out
 
 
@@ -89,6 +93,50 @@ def test_an_action_needs_only_what_it_took_from_the_history():
         ),
     ]
     assert compare.needs(Conversation("1", messages)) == [{"billing/total.py", LINE}]
+
+
+CARD = {"id": "card_88412", "brand": "visa", "balance": 120.0, "active": True, "billing": {"zip": "10115"}}
+SOURCE = f"11\tdef total(price, quantity):\n12\t    {LINE}\n13\n14\t    return round(total, 2)"
+
+
+@pytest.mark.parametrize(
+    ("needed", "result", "shown", "usable"),
+    [
+        ("card_88412", json.dumps([CARD]), json.dumps(CARD, indent=2), True),
+        ("card_88412", json.dumps([CARD]), "brand | id | balance | zip\nvisa | card_88412 | 120 | 10115", True),
+        ("card_88412", json.dumps([CARD]), "card_88412 visa 120", False),
+        ("card_88412", json.dumps([CARD]), f"card_88412 {filler(1)} visa 120 10115", False),
+        ("card_88412", json.dumps({"card_88412": {"brand": "visa"}}), "card_88412: brand=visa", True),
+        ("card_88412", json.dumps({"card_88412": {"brand": "visa"}}), "card_88412", False),
+        ("card_88412", json.dumps({"cards": ["card_88412"]}), "card_88412", True),
+        ("item_1_5", filler(1), filler(1).splitlines()[5], True),
+        ("item_1_5", filler(1), "item_1_4 item_1_5 item_1_6", False),
+        (LINE, SOURCE, f"def total(price, quantity):\n  {LINE}\n  return round(total, 2)", True),
+        (LINE, SOURCE, f"def total(price, quantity):\n  {LINE}", False),
+    ],
+)
+def test_a_value_is_usable_only_with_its_meaning_in_any_layout(needed, result, shown, usable):
+    assert is_usable([needed], [Source(ToolMessage(result, tool_call_id="a"))], shown) == usable
+
+
+def test_a_sentence_can_stand_for_a_record_but_a_call_cannot():
+    said = "Pay with card_88412, my visa."
+    messages = [ToolMessage(json.dumps(CARD), tool_call_id="a"), HumanMessage(said), asks("b", "charge card_88412")]
+    history = list(map(Source, messages))
+    assert is_usable(["card_88412"], history, said)
+    assert not is_usable(["card_88412"], history, "charge card_88412")
+
+
+def test_masking_keeps_the_request_the_calls_and_the_newest_result():
+    messages, mask, rewrites, window = [HumanMessage("Fix the ledger.")], Masking(2_000, compare.count), 0, []
+    for n in range(100):
+        messages += [asks(f"c{n}", f"show {n}"), ToolMessage(filler(n), tool_call_id=f"c{n}")]
+        before, window = window, mask(messages)
+        rewrites += window[: len(before)] != before
+        assert compare.count(window) <= 2_000 and compare.is_valid(window)
+        assert (window[0], window[-1]) == (messages[0], messages[-1])
+    assert window[2].content == PLACEHOLDER and window[1] in messages[3:]
+    assert rewrites < 30
 
 
 def test_validity():
@@ -105,7 +153,7 @@ def test_validity():
         ([], "Give either --max-tokens or --room"),
         (["--max-tokens", 5], "Give a larger --max-tokens"),
         (["--room", 500, "--only", "magic"], "--only magic names no manager"),
-        (["--room", 500, "--model", "nobody:nothing"], "--model nobody:nothing cannot be used"),
+        (["--room", 500, "--model", "nobody:nothing"], "--model 'nobody:nothing' cannot be set up"),
     ],
 )
 def test_a_mistake_gets_one_line(run, args, said):
