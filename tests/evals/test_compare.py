@@ -96,7 +96,7 @@ def test_an_action_needs_only_what_it_took_from_the_history():
 
 
 CARD = {"id": "card_88412", "brand": "visa", "balance": 120.0, "active": True, "billing": {"zip": "10115"}}
-SOURCE = f"11\tdef total(price, quantity):\n12\t    {LINE}\n13\n14\t    return round(total, 2)"
+SOURCE = f"11\tdef total(price, quantity):\n12\t    {LINE}\n13\t\n14\t    return round(total, 2)"
 
 
 @pytest.mark.parametrize(
