@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -18,17 +19,22 @@ from langgraph_ctx.compress.traces import find_traces
 
 # Python's parser takes about a second for this much.
 _LONGEST_REPR = 500_000
+_DECODER = json.JSONDecoder()
+_NEXT_VALUE = re.compile(r"[^\s,]")
 _NAMES = frozenset(("name", "id", "key", "type", "title", "path", "reason", "alert", "alertname", "pod", "container"))
 _NAME_HOLDERS = ("involvedObject", "metadata", "metric")
 _LEGEND = "JSON, pruned. …n: keys or items left out. #n: index in its list."
 
 
 def parse(text: str) -> Any:
-    """The object or list that `text` spells as JSON, JSON Lines or a Python literal, or None."""
+    """The object or list that `text` spells as JSON or as a Python literal, or None.
+
+    Several JSON values in a row, on a line each or indented, are given as a list.
+    """
     text = text.strip().removeprefix("\ufeff")
     if not text.startswith(("{", "[")) or not text.endswith(("}", "]")):
         return None
-    for read in (json.loads, _json_lines, _python_literal):
+    for read in (json.loads, _json_sequence, _python_literal):
         try:
             document = read(text)
         except (ValueError, SyntaxError, TypeError, MemoryError):
@@ -39,8 +45,12 @@ def parse(text: str) -> Any:
     return None
 
 
-def _json_lines(text: str) -> Any:
-    return json.loads("[" + ",".join(filter(str.strip, text.split("\n"))) + "]")
+def _json_sequence(text: str) -> list[Any]:
+    values, at = [], 0
+    while start := _NEXT_VALUE.search(text, at):
+        value, at = _DECODER.raw_decode(text, start.start())
+        values.append(value)
+    return values
 
 
 def _python_literal(text: str) -> Any:

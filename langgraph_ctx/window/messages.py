@@ -90,10 +90,14 @@ def is_data(block: dict[str, Any]) -> bool:
 
 
 def body_of(message: BaseMessage) -> str:
-    """The text, and any structured blocks as JSON."""
+    """The text, and any structured blocks as JSON. Each block starts a line, as the rows of a result need."""
     if isinstance(message.content, str):
         return message.content
-    return "\n".join(filter(None, [text_of(message), *(to_json(b) for b in blocks(message) if is_data(b))]))
+    if role(message) == "assistant":  # a provider cuts a reply at each citation, even within a sentence
+        texts = [text_of(message)]
+    else:
+        texts = [str(b.get("text", "")) for b in blocks(message) if b.get("type") == "text"]
+    return "\n".join(filter(None, [*texts, *(to_json(b) for b in blocks(message) if is_data(b))]))
 
 
 def readable(message: BaseMessage) -> str:
