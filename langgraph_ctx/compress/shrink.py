@@ -1,4 +1,4 @@
-"""Shrink an oversized text in the way that suits what it is: a log, JSON, or anything else."""
+"""Shrink an oversized text in the way that suits what it is: a log, JSON, prose, or anything else."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,6 +8,7 @@ from langgraph_ctx.compress.json_bulk import Bulk, find_bulk, without
 from langgraph_ctx.compress.json_columns import TooDeep, columns_of
 from langgraph_ctx.compress.json_data import parse, shrink_json
 from langgraph_ctx.compress.logs import log_layout, shrink_log
+from langgraph_ctx.compress.prose import shrink_prose
 from langgraph_ctx.compress.text import excerpt
 
 # Below this, the legend of a log or of pruned JSON would take the room of what it explains.
@@ -37,6 +38,8 @@ def _shrink(text: str, limit: int, count: Count, query: str, may_lift: bool) -> 
             return Shrunk(log, "log")
         if (document := parse(text)) and (shrunk := _document(document, len(text), limit, count, query, may_lift)):
             return shrunk
+        if prose := shrink_prose(text, limit, count, query):
+            return Shrunk(prose, "text")
     return Shrunk(excerpt(text, limit, count, query), "text")
 
 

@@ -10,14 +10,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from langgraph_ctx.compress.fitting import MOST_CHARS_PER_TOKEN, Count, fits, fullest, share_out
+from langgraph_ctx.compress.fitting import MOST_CHARS_PER_TOKEN, Count, fits, fullest
 from langgraph_ctx.compress.relevance import TROUBLE, query_terms
+from langgraph_ctx.compress.spans import Sources, Span, fill
 from langgraph_ctx.compress.traces import find_traces
 
-Span = tuple[int, int]
-
 _MOST_HITS = 300
-_GAP_MARK_CHARS = 30
 _DEFINITION = re.compile(
     r"\n(?=[ \t]{0,12}+(?:(?:export|default|public|private|protected|static|async|pub|abstract|final) ){0,4}+"
     r"(?:def|class|function|func|fn|interface|struct|enum|impl|trait) [\w(]"
@@ -31,9 +29,26 @@ def excerpt(text: str, limit: int, count: Count, query: str = "") -> str:
     """`text` itself if it fits `limit`, or else as much of it as does."""
     if fits(text, limit, count):
         return text
-    spans = _choose(_Lines(text, limit), limit, query)
-    starts = _line_numbers(text, spans)
-    return fullest(lambda n: _render(text, spans[:n], starts), len(spans), limit, count) or _ends(text, limit, count)
+    # One end alone is worse than what `_ends` makes of the same room.
+    return fill(text, _sources(_Lines(text, limit), limit, query), limit, count, fewest=2) or _ends(text, limit, count)
+
+
+def trace_spans(text: str, limit: int) -> Iterator[Span]:
+    """Each distinct trace whole. Of one too long for that, the ends, where the error and its origin are."""
+    lines = _Lines(text, limit)
+    seen: set[str] = set()
+    for start, end in find_traces(text):
+        key = text[start:end].translate(_NO_DIGITS)
+        if key in seen:
+            continue
+        seen.add(key)
+        if end - start <= limit * 2:
+            yield start, end
+            continue
+        for first, last in zip(lines.forward(start), lines.backward(end), strict=False):
+            if first[0] - start > limit:
+                break
+            yield from (first, last)
 
 
 class _Lines:
@@ -69,54 +84,22 @@ class _Lines:
             yield position, end
 
 
-def _choose(lines: _Lines, limit: int, query: str) -> list[Span]:
-    """Spans in the order in which they get room. Each source has a share, and what one leaves the others take."""
+def _sources(lines: _Lines, limit: int, query: str) -> Sources:
     text = lines.text
     # The one letter whose lower case is longer would shift every offset after it.
     lowered = text.replace("İ", "I").lower()
     definitions = [found.end() for found in islice(_DEFINITION.finditer(text), limit)]
     is_code = len(definitions) >= 3 and len(definitions) * 5_000 > min(len(text), limit * 5_000)
-    sources = [
+    return [
         (3.0, lines.forward(0)),
         (2.0, lines.backward(len(text))),
-        (8.0, _traces(lines, limit)),
+        (8.0, trace_spans(text, limit)),
         (3.0, _passages(lines, _hits(lines, lowered, query_terms(query)), limit)),
         (1.5, map(lines.at, definitions)),
         # In source code, "error" is a name and not news.
         (1.5, iter(()) if is_code else map(lines.at, _distinct(lines, _hits(lines, lowered, TROUBLE)))),
         (1.5, iter(()) if is_code else _odd_lines(lines)),
     ]
-    taken = bytearray(len(text))
-    chosen: list[Span] = []
-
-    def take(span: Span) -> int:
-        start, end = span
-        if not (new := taken.count(0, start, end)):
-            return 0
-        opens_gap = start and not taken[start - 1] and not any(taken[end : end + 1])
-        taken[start:end] = b"\1" * (end - start)
-        chosen.append(span)
-        return max(new, 4) + (_GAP_MARK_CHARS if opens_gap else 0)
-
-    share_out(sources, take, limit * MOST_CHARS_PER_TOKEN)
-    return chosen
-
-
-def _traces(lines: _Lines, limit: int) -> Iterator[Span]:
-    """Each distinct trace whole. Of one too long for that, the ends, where the error and its origin are."""
-    seen: set[str] = set()
-    for start, end in find_traces(lines.text):
-        key = lines.text[start:end].translate(_NO_DIGITS)
-        if key in seen:
-            continue
-        seen.add(key)
-        if end - start <= limit * 2:
-            yield start, end
-            continue
-        for first, last in zip(lines.forward(start), lines.backward(end), strict=False):
-            if first[0] - start > limit:
-                break
-            yield from (first, last)
 
 
 def _hits(lines: _Lines, lowered: str, terms: Iterable[str]) -> list[int]:
@@ -174,37 +157,6 @@ def _odd_lines(lines: _Lines) -> Iterator[Span]:
     for word in heapq.nsmallest(40, counts, key=counts.__getitem__):
         if found := re.compile(rf"{word[:40]}(?<!\S{word[:40]})(?!\S)").search(text):
             yield lines.at(found.start())
-
-
-def _line_numbers(text: str, spans: list[Span]) -> dict[int, int]:
-    numbers, previous, line = {}, 0, 1
-    for position in sorted({0, len(text), *(position for span in spans for position in span)}):
-        line += text.count("\n", previous, position)
-        numbers[position], previous = line, position
-    return numbers
-
-
-def _render(text: str, spans: list[Span], numbers: dict[int, int]) -> str:
-    # One end alone, or a gap mark alone, is worse than what `_ends` makes of the same room.
-    if len(spans) < 2:
-        return ""
-    parts, done = [], 0
-    for start, end in [*sorted(spans), (len(text), len(text))]:
-        if start - done > _GAP_MARK_CHARS:
-            parts.append(_gap(text, done, start, numbers))
-            done = start
-        parts.append(text[done:end])
-        done = max(done, end)
-    return "".join(parts)
-
-
-def _gap(text: str, start: int, end: int, numbers: dict[int, int]) -> str:
-    first, last = numbers[start], numbers[end] - (text[end - 1] == "\n")
-    where = f"line {first}" if first == last else f"lines {first}-{last}"
-    opens_line, closes_line = not start or text[start - 1] == "\n", end == len(text) or text[end - 1] == "\n"
-    if opens_line and closes_line:
-        return f"[… {where} left out]\n"
-    return f"[… {end - start:,} characters of {where} left out]" + ("\n" if closes_line else " ")
 
 
 def _ends(text: str, limit: int, count: Count) -> str:

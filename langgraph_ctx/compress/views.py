@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from langgraph_ctx.compress.prose import shrink_prose
 from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.support.text import printable
@@ -17,6 +18,7 @@ from langgraph_ctx.window.tags import defuse
 from langgraph_ctx.window.tokens import PER_CALL, PER_MESSAGE, Count
 
 SHORTENED = "[Shortened."
+ASKING = 300  # characters at each end of a request, where what is wanted of a pasted text is said
 Shrinker = Callable[[int], str]  # the app's own strategy, given a limit; empty if there is none
 
 
@@ -58,13 +60,13 @@ def shrunk_view(
         elif role(message) == "tool":
             body = shrink(body, left, count, query).text
         else:
-            body = _shrunk_prose(body, left, count, query)
+            body = _shrunk_speech(body, left, count, query)
     text = f"{notice}\n{body}".rstrip()
     return View([{"type": "text", "text": text}, *kept_media] if kept_media else text, shrunk_calls)
 
 
-def _shrunk_prose(text: str, limit: int, count: Count, query: str) -> str:
-    """People paste a log or a reply between their own words, so the ends stay and the middle goes by its kind."""
+def _shrunk_speech(text: str, limit: int, count: Count, query: str) -> str:
+    """People paste a log or a page between their own words, so the ends stay and the middle goes by its kind."""
     head, _, rest = text.partition("\n")
     middle, _, tail = rest.rstrip().rpartition("\n")
     ends = count(head) + count(tail) + 2
@@ -72,7 +74,13 @@ def _shrunk_prose(text: str, limit: int, count: Count, query: str) -> str:
         inner = shrink(middle, limit - ends, count, query)
         if inner.kind != "text" and count(joined := f"{head}\n{inner.text}\n{tail}") <= limit:
             return joined
-    return excerpt(text, limit, count, query)
+    return shrink_prose(text, limit, count, _asked(query), keep_ends=True) or excerpt(text, limit, count, query)
+
+
+def _asked(request: str) -> str:
+    """Its first and last lines. Most of a long request is the pasted text, which would only match itself."""
+    request = request.strip()
+    return request[:ASKING].partition("\n")[0] + "\n" + request[-ASKING:].rpartition("\n")[2]
 
 
 def _shrunk_arguments(arguments: dict[str, Any], limit: int, count: Count, query: str) -> dict[str, Any]:

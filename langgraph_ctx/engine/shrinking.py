@@ -10,10 +10,10 @@ from langgraph_ctx.engine.events import Event
 from langgraph_ctx.engine.results import Call
 from langgraph_ctx.engine.strategy_runs import StrategyRuns
 from langgraph_ctx.window.ledger import Item, Views
-from langgraph_ctx.window.messages import readable
+from langgraph_ctx.window.messages import readable, text_of, to_json
 from langgraph_ctx.window.render import viewed
 from langgraph_ctx.window.sections import level
-from langgraph_ctx.window.steps import Step
+from langgraph_ctx.window.steps import Step, all_calls
 
 CALL_IN_QUERY = 1_000  # characters of the call that a result answers
 
@@ -39,14 +39,13 @@ class Shrinker:
         whole = sum(tokens for tokens in sizes if tokens <= spared)
         large = [tokens for tokens in sizes if tokens > spared]
         cap = max(level(large, limit - whole), level(sizes, limit))
-        query = self.call.query()
-        if step.role != "user":
-            query += "\n" + readable(step.lead.message)[-CALL_IN_QUERY:]
+        request = self.call.query()
 
         thread, fitted, events = self.call.thread, dict(views), []
         for item, tokens in zip(items, sizes, strict=True):
             if tokens <= max(cap, spared):
                 continue
+            query = f"{request}\n{_purpose(step, item)[-CALL_IN_QUERY:]}".rstrip()
             handle, strategies = thread.site.handle(item.entry), StrategyRuns(self.call, self.head)
             own = functools.partial(strategies.compress, "newest", [item.message], [handle], focus=query)
             fitted[item.entry.key] = shrunk_view(item.message, cap, thread.count, query, self._pointer(handle), own)
@@ -59,3 +58,15 @@ class Shrinker:
         if self.can_recall and (thread.has_store or not thread.site.detached):
             return f"ctx_recall opens or searches the original, {handle}."
         return f"Original: {handle}."
+
+
+def _purpose(step: Step, item: Item) -> str:
+    """What the agent wanted of a message. A result goes by the arguments of its own call, not those of its batch."""
+    lead = step.lead.message
+    if step.role == "user":
+        return ""
+    for position, result in step.results.items():
+        if result.entry == item.entry:
+            values = all_calls(lead)[position]["args"].values()
+            return "\n".join([text_of(lead), *(v if isinstance(v, str) else to_json(v) for v in values)])
+    return readable(lead)
