@@ -59,11 +59,10 @@ def plan_boundary(terms: Terms) -> BoundaryPlan:
     essentials = terms.task + terms.newest
     spare = max(terms.share - essentials, min(terms.floor, terms.room - essentials))
     held = _held(terms)
-    if held:
-        size = sum(terms.earlier[at] for at in held)
-        essentials += size
-        spare = min(spare - size // 2, int(terms.room * limits.FULLEST) - essentials)  # the digest pays for half
-        spare = max(spare, terms.floor)
+    size = sum(terms.earlier[at] for at in held)
+    essentials += size
+    fullest = max(int(terms.room * limits.FULLEST), terms.history.digest + terms.history.recent) + terms.notes
+    spare = max(min(spare - size // 2, fullest - essentials), min(terms.floor, spare))
 
     recent = _recent(terms, held, min(terms.history.recent - terms.newest, (spare - terms.floor) // 2))
     size = sum(terms.earlier[at] for at in recent)

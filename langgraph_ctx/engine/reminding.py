@@ -1,6 +1,5 @@
 """Recall within a task: the record of what the newest step turns to, if that has left the window."""
 
-
 from langgraph_ctx.compress.digest.choosing import Choice
 from langgraph_ctx.compress.digest.layout import Listing
 from langgraph_ctx.compress.digest.reminders import about, turned_to

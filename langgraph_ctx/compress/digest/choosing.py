@@ -1,16 +1,20 @@
-"""Picks the units of a digest: what binds the work, then the user's words, then the most worth for the tokens."""
+"""Picks the units of a digest: what binds the work, the user's words, the changes, then the most worth for the tokens."""
 
 import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from langgraph_ctx.compress.digest.story import Story
+from langgraph_ctx.compress.digest.story import Story, text_of
 from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit, telling_lines
 from langgraph_ctx.compress.digest.worth import Worth, fade
 from langgraph_ctx.search.words import keywords
 from langgraph_ctx.window.tokens import Count
 
-BINDING_SHARE, USER_SHARE = 0.5, 0.7  # of what is left by then; beyond these they compete with the rest
+BINDING_SHARE, USER_SHARE, CHANGES_SHARE = (
+    0.5,
+    0.7,
+    0.4,
+)  # of what is left by then; beyond these they compete with the rest
 MOST_ALIKE = 3  # of the user's messages with the same text
 MOSTLY_SHOWN = 0.75  # of a unit's lines: it is then another copy
 SATED_AFTER = 200  # tokens of one message, after which more of it is worth half
@@ -113,6 +117,7 @@ def choose(story: Story, worth: Worth, count: Count, shown: str, limit: int) -> 
     choice = Choice(story, count, shown, limit)
     choice.take_in_order(_binding(story, worths), BINDING_SHARE)
     choice.take_best(worth, {unit: value for unit, value in worths.items() if unit.kind is Kind.SAID}, USER_SHARE)
+    choice.take_in_order(_changes(story), CHANGES_SHARE)
     choice.take_best(worth, worths)
     return choice.groups
 
@@ -121,12 +126,20 @@ def _binding(story: Story, candidates: Collection[Unit]) -> list[Unit]:
     """The latest request, how the first one ended, the approved plan, and then the newest of what binds."""
     requests = [source for source in story.sources if source.speaker == USER]
     units = [unit for source in requests[-1:] for unit in source.units if unit.kind is Kind.SAID]
-    if len(requests) > 1 and requests[0] in story.endings:
-        units += story.endings[requests[0]].units[:1]
+    ending = story.endings.get(requests[0]) if len(requests) > 1 else None
+    if ending and not text_of(ending).endswith(("?", "？")):  # a question ends nothing
+        units += ending.units[:1]
     if plan := story.approved_plan():
         units += plan.units
     units += [unit for source in reversed(story.outside) for unit in source.everything if unit.kind is Kind.BINDING]
     return [unit for unit in units if unit in candidates]
+
+
+def _changes(story: Story) -> Iterable[Unit]:
+    """Newest first. A file that was written again needs only its last writing."""
+    for source in reversed(story.outside):
+        if source.changes and source.heading and not story.is_rewritten(source):
+            yield source.heading
 
 
 def _said_too_often(story: Story) -> Iterable[Unit]:

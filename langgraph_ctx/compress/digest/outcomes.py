@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from langgraph_ctx.compress.digest.records import is_simple, value_text
 from langgraph_ctx.support.text import one_line, two_ends
 
 SHORT_RESULT = 160  # characters: such a result is its own outcome
@@ -27,11 +29,11 @@ _AS_A_TOPIC = re.compile(
 )
 _TROUBLE = re.compile(r"error|exception|fail|fatal|denied|not found|no such|undefined|cannot", re.IGNORECASE)
 _CRASH = re.compile(r"^Traceback \(most recent call last\):|^panic: |^Exception in thread ", re.MULTILINE)
-_ECHO = re.compile(
-    r"\W*(?:g?make(?:\[\d+\])?: \*\*\*|collect2:|ninja: build stopped)"
-)
+_ECHO = re.compile(r"\W*(?:g?make(?:\[\d+\])?: \*\*\*|collect2:|ninja: build stopped)")
 _WRAPPER = re.compile(r"\s*(?:<(return|exit)_?code>-?\d+</\1_?code>|</?(?:output|stdout|result)>)?\s*")
 _REPLACED = re.compile(r"[^\n]{0,600}? Executed instead: (\S+) with arguments (\{.*\})\.\s*(?:Tool response:\s*)?")
+_STATUS_KEYS = frozenset({"ok", "success", "status", "state", "error", "errors", "message"})
+_FAILED = frozenset({"error", "failed", "failure", "declined", "rejected"})
 _REVIEWER = "hitl_interrupt_decision"
 
 
@@ -86,6 +88,20 @@ def outcome_of(result: str, errored: bool, is_read: bool) -> Outcome:
     if len(output) <= SHORT_RESULT and len(output.strip().splitlines()) == 1:
         return Outcome(output.strip(), "")
     return Outcome("", output)
+
+
+def stated_outcome(record: Mapping[str, Any], outcome: Outcome, call: str, is_read: bool) -> Outcome:
+    """For a JSON result: its status, and the id of what it made. The status of what was read is not the call's."""
+    stated = {key: value for key, value in record.items() if key in _STATUS_KEYS and value not in (None, "", [], {})}
+    refused = any(record.get(key) is False for key in ("ok", "success"))
+    errored = any(record.get(key) for key in ("error", "errors")) or str(record.get("status")).lower() in _FAILED
+    if refused or (errored and not is_read):
+        error = one_line(value_text(stated)[1:-1], ERROR_LINE)
+        return Outcome(f"FAILED: {error}", outcome.output, error, failed=True)
+    if is_read:
+        return outcome
+    made = {key: value for key, value in list(record.items())[:1] if is_simple(value) and str(value) not in call}
+    return Outcome(one_line(value_text(made | stated)[1:-1], ERROR_LINE) or "no error", outcome.output)
 
 
 def reports_failure(text: str) -> bool:

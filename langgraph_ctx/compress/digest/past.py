@@ -18,7 +18,8 @@ class Past:
         self.sources: list[Source] = []  # oldest first
         self.keys: set[str] = set()  # of every message that has been read
         self.forgotten: Counter[str] = Counter()  # calls that are no longer among the sources, by tool
-        self.spread: Counter[str] = Counter()  # in how many sources each word and name stands
+        self.spread: Counter[str] = Counter()  # in how many sources each word stands
+        self.holders: Counter[str] = Counter()  # how many results have each name
         self.size = 0  # in characters
 
     def add(self, sources: Iterable[Source]) -> None:
@@ -44,14 +45,9 @@ class Past:
 
     def _count(self, source: Source, sign: int) -> None:
         self.size += sign * sum(len(unit.text) for unit in source.everything)
-        found = {word for unit in source.everything for word in (*unit.terms, *unit.names)}
-        if sign > 0:
-            self.spread.update(found)
-            return
-        for word in found:
-            self.spread[word] -= 1
-            if not self.spread[word]:
-                del self.spread[word]
+        _tally(self.spread, {term for unit in source.everything for term in unit.terms}, sign)
+        results = source.units if source.tool else ()
+        _tally(self.holders, {name for unit in results for name in unit.names}, sign)
 
     def _forget_oldest(self) -> None:
         old, recent = self.sources[:-MOST_SOURCES], self.sources[-MOST_SOURCES:]
@@ -63,3 +59,13 @@ class Past:
             if source.tool:
                 self.forgotten[source.tool] += 1
         self.sources = lasting + recent
+
+
+def _tally(counts: Counter[str], found: set[str], sign: int) -> None:
+    if sign > 0:
+        counts.update(found)
+        return
+    for word in found:
+        counts[word] -= 1
+        if not counts[word]:
+            del counts[word]

@@ -14,10 +14,11 @@ from langgraph_ctx.compress.digest.outcomes import (
     last_line,
     outcome_of,
     replaced_by_reviewer,
+    stated_outcome,
 )
 from langgraph_ctx.compress.digest.pieces import cut_output, cut_speech
 from langgraph_ctx.compress.digest.records import is_simple, record_units, value_text
-from langgraph_ctx.compress.digest.units import AGENT, NOTICE, USER, Kind, Source, Unit
+from langgraph_ctx.compress.digest.units import AGENT, FILE, NOTICE, USER, Kind, Source, Unit
 from langgraph_ctx.compress.digest.wording import standing_rules
 from langgraph_ctx.compress.json_data import parse
 from langgraph_ctx.compress.shrink import shrink
@@ -94,7 +95,7 @@ class Reader:
                 own = Kind.PASTED
             if piece.kind is not Kind.PROSE and own in (Kind.THOUGHT, Kind.PASTED):
                 own = piece.kind
-            source.units.append(Unit(own, piece.text, source))
+            source.units.append(Unit(own, piece.text, source, place=at))
         return source
 
     def _call(self, lead: Item, tool: str, arguments: Mapping[str, Any], result: Item | None) -> Source:
@@ -107,6 +108,8 @@ class Reader:
         shown, long = _arguments(arguments, effect)
         outcome = _outcome(result, text, effect)
         document = parse(outcome.output)
+        if isinstance(document, dict) and not outcome.failed:
+            outcome = stated_outcome(document, outcome, shown, effect is Effect.READ)
 
         binding = bool(remark) or (result is not None and self._binds(tool, arguments, effect, result.message, text))
         summary = outcome.text
@@ -114,7 +117,7 @@ class Reader:
             summary = f"… {last_line(outcome.output)}"
         heading = f"{source.tool}({shown}){remark}" + (f" → {summary}" if summary else "")
         kind = Kind.BINDING if binding else Kind.FAILURE if outcome.failed else _HEADING_KINDS[effect]
-        if kind is Kind.READ and outcome.text:
+        if kind is Kind.READ and outcome.text and not outcome.output:
             kind = Kind.RUN
         source.heading = Unit(kind, heading + (_attachments(result.message) if result else ""), source)
         source.about = one_line(shown, LONGEST_ABOUT)
@@ -198,7 +201,7 @@ def _subjects(tool: str, arguments: Mapping[str, Any], changes: bool, document: 
     if arguments and not changes:  # without arguments, a call may well give the next of something
         yield f"call {checksum(tool + to_json(arguments))}"
     if changes:
-        yield from (f"file {path}" for path in _written_anew(tool, arguments))
+        yield from (FILE + path for path in _written_anew(tool, arguments))
     if isinstance(document, dict) and len(document) >= RECORD_KEYS:
         first = next(iter(document.values()))
         if isinstance(first, str) and names(first) == [first] and (changes or [*arguments.values()] == [first]):

@@ -13,6 +13,7 @@ from langgraph_ctx.window.messages import to_json
 LONGEST_VALUE = 200  # characters: a longer string is cut as text, and a longer list into several units
 SMALL_OBJECT = 8  # fields: a flat object of up to this many is part of the record that holds it
 ROWS_TOGETHER = 4  # a short list within a record, such as the legs of a trip, stays in one unit
+LONG_LIST = 8  # rows, beyond which even a list within a record reads as the result of a search
 MOST_FIELDS = 24  # in one unit
 DEEPEST = 12
 
@@ -71,7 +72,9 @@ def _filed_by_id(value: Any) -> bool:
 
 
 def _as_list(filed: Mapping[str, Any]) -> list[Any]:
-    return [record if key in record.values() else {"(key)": key, **record} for key, record in filed.items()]
+    """Like records together, since their order means nothing."""
+    records = [record if key in record.values() else {"key": key, **record} for key, record in filed.items()]
+    return sorted(records, key=lambda record: list(record))
 
 
 def _is_flat(value: Any) -> bool:
@@ -84,13 +87,13 @@ class _Cutter:
 
     def cut(self, value: Any, label: str, parent: Unit | None, depth: int) -> Iterator[Unit]:
         if _filed_by_id(value):
-            yield from self._list(_as_list(value), label, parent, depth, together=1)
+            yield from self._list(_as_list(value), label, parent, depth)
         elif isinstance(value, str) or depth > DEEPEST:
             yield from self._text(value if isinstance(value, str) else to_json(value), label, parent)
         elif isinstance(value, dict) and value:
             yield from self._record(value, label, parent, depth)
         elif isinstance(value, list) and not all(map(_is_scalar, value)):
-            yield from self._list(value, label, parent, depth, together=ROWS_TOGETHER if depth else 1)
+            yield from self._list(value, label, parent, depth)
         else:
             yield from self._text(value_text(value), label, parent)
 
@@ -106,16 +109,19 @@ class _Cutter:
                 path = value_text(key) if owner or not label else f"{label}.{value_text(key)}"
                 yield from self.cut(value, path, owner or parent, depth + 1)
 
-    def _list(self, items: Sequence[Any], label: str, parent: Unit | None, depth: int, together: int) -> Iterator[Unit]:
+    def _list(self, items: Sequence[Any], label: str, parent: Unit | None, depth: int) -> Iterator[Unit]:
+        place = 0
         for header, group in groupby(items, key=lambda item: _header(item) if _is_flat(item) else ""):
             alike = list(group)
-            if header and len(items) <= together:
-                yield self._rows(alike, label, parent)
-            elif header:
-                yield from (self._rows([record], label, parent) for record in alike)
+            if header and depth and len(alike) <= ROWS_TOGETHER:
+                entries = [[self._rows(alike, label, parent)]]
             else:
-                for item in alike:
-                    yield from self.cut(item, label, parent, depth + 1)
+                entries = [list(self.cut(item, label, parent, depth + 1)) for item in alike]
+            for units in entries:
+                for unit in units:
+                    unit.place, unit.listed = unit.place + place, unit.listed or not depth or len(items) > LONG_LIST
+                    yield unit
+                place += 1
 
     def _rows(self, records: Sequence[Mapping[str, Any]], label: str, parent: Unit | None) -> Unit:
         bare = tuple(_fields_text(record, keyed=False) for record in records)

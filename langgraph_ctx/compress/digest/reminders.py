@@ -1,13 +1,14 @@
 """Finds what has left the window about the files, ids and errors that the newest steps turn to."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
 
 from langgraph_ctx.compress.digest.past import Past
 from langgraph_ctx.compress.digest.units import Kind, Source, Unit
 
-MOST_SOURCES = 12  # a name that stands in more points to nothing in particular, unless it is a record's own
-MOST_FOR_A_NAME = 2  # sources, newest first
-AFTER_AN_ERROR = 3  # sources that tell what was made of it
+MOST_HOLDERS = 12  # a name that more results have points to nothing in particular
+MOST_FOR_A_NAME = 2  # sources, newest first. Of a file that was read in more parts, only a part that is named returns
+AFTER_AN_ERROR = 6  # sources that tell what was made of it
 
 
 def turned_to(arrived: Sequence[Source], earlier_text: str) -> list[str]:
@@ -24,42 +25,47 @@ def turned_to(arrived: Sequence[Source], earlier_text: str) -> list[str]:
 
 def about(past: Past, cues: Sequence[str], arrived: Sequence[Source]) -> Iterator[Unit]:
     """Best first: what followed the same error before, then what is known of the rarest names."""
-    for error in {source.error for source in arrived if source.error}:
+    for error in sorted({source.error for source in arrived if source.error}):
         yield from _after_error(past.sources, error)
     reread = {name for source in arrived if source.units and not source.changes for name in source.targets}
-    for name in sorted((cue for cue in cues if cue in past.spread), key=past.spread.__getitem__):
-        found = 0
-        for source in reversed(past.sources):
-            units = _about_name(source, name, name in reread, past.spread[name] <= MOST_SOURCES)
-            yield from units
-            found += bool(units)
-            if found == MOST_FOR_A_NAME:
-                break
+    calls = [source for source in reversed(past.sources) if source.heading]
+    for name in sorted(cues, key=past.holders.__getitem__):
+        about_it = [source for source in calls if name in source.targets]
+        yield from (source.everything[0] for source in about_it[:MOST_FOR_A_NAME] if source.changes)
+        if name not in reread:
+            yield from _findings(about_it, set(cues) - {name})
+        if 0 < past.holders[name] <= MOST_HOLDERS:
+            holding = filter(None, (_records(source, name) for source in calls))
+            yield from chain.from_iterable(islice(holding, MOST_FOR_A_NAME))
 
 
 def _after_error(sources: Sequence[Source], error: str) -> list[Unit]:
-    at = next((at for at in reversed(range(len(sources))) if sources[at].error == error), None)
-    if at is None:
-        return []
-    told = [source for source in sources[at + 1 : at + 1 + AFTER_AN_ERROR] if source.changes or source.speaker]
-    return [source.everything[0] for source in (sources[at], *told)]
+    """The first change that followed it, and what the agent said on the way."""
+    at = next((at for at in reversed(range(len(sources))) if sources[at].error == error), len(sources))
+    later = sources[at + 1 : at + 1 + AFTER_AN_ERROR]
+    told = [unit for source in later if source.speaker for unit in source.units[:1]]
+    tried = next((source for source in later if source.changes), None)
+    if tried:
+        told += [tried.everything[0], *tried.written[:1]]
+    return [sources[at].everything[0], *told] if told else []
 
 
-def _about_name(source: Source, name: str, reread: bool, is_rare: bool) -> list[Unit]:
-    if source.heading is None:
-        return []
-    if name in source.targets:  # the call was about it
-        if source.changes:
-            return source.everything
-        return [] if reread else [unit for unit in source.units if unit.kind is not Kind.ROUTINE]
-    holding = [unit for unit in source.units if is_rare and name in unit.names and _is_record_of(unit, name)]
-    return [unit for unit in source.units if unit in holding or _is_within(unit, holding)]
+def _findings(about_it: Sequence[Source], other_cues: Collection[str]) -> list[Unit]:
+    """What calls about one file or id wrote or found: the parts that have the other names, and if it is little, all."""
+    units = [unit for source in about_it for unit in (*source.written, *source.units) if unit.kind is not Kind.ROUTINE]
+    named = [unit for unit in units if any(name in other_cues for name in unit.names)]
+    return named + units if len(about_it) <= MOST_FOR_A_NAME else named
+
+
+def _records(source: Source, name: str) -> list[Unit]:
+    """The records that hold the name, with those within them."""
+    holding = [unit for unit in source.units if name in unit.names and _is_record_of(unit, name)]
+    return [unit for unit in source.units if unit in holding or unit.parent in holding] if holding else []
 
 
 def _is_record_of(unit: Unit, name: str) -> bool:
-    """A row, or a line that opens with the name, as in a table. Code that merely uses a name is not its record."""
-    return unit.rows is not None or any(line.lstrip("|*- ").startswith(name) for line in unit.lines)
-
-
-def _is_within(unit: Unit, records: Collection[Unit]) -> bool:
-    return unit.parent is not None and unit.parent in records
+    """A row, a paragraph, or a table's line. Code that merely uses a name is not its record."""
+    if unit.rows or unit.kind is Kind.PROSE:
+        return True
+    is_id = any(map(str.isdigit, name)) and not name.replace(".", "").isdigit()
+    return is_id and unit.kind in (Kind.LINES, Kind.ROUTINE)

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit
+from langgraph_ctx.compress.digest.units import FILE, USER, Kind, Source, Unit
 from langgraph_ctx.compress.digest.wording import is_assent, revises, standing_rules
 
+PLAN_OUTLASTS = 3  # further requests
 LEAST_PLAN = 2  # items of a list
 MOST_REVISIONS = 3  # later messages that come with a rule, of each sort
 _LIST_ITEM = re.compile(r"^\s*(?:\d{1,2}[.)、]|[-*•] |#+ )", re.MULTILINE)
@@ -45,11 +46,19 @@ class Story:
             return False
         return unit is not unit.source.heading or not (unit.source.changes or unit.source.error)
 
+    def is_rewritten(self, source: Source) -> bool:
+        return source in self.newer and any(subject.startswith(FILE) for subject in source.subjects)
+
     def approved_plan(self) -> Source | None:
-        """The latest list that the user agreed to."""
+        """The latest list that the user agreed to, unless they have moved on."""
+        requests = 0
         for answer, offer in pairwise(reversed(self.sources)):
-            if answer.speaker == USER and offer.ends_turn and is_assent(text_of(answer)) and is_list(text_of(offer)):
-                return offer
+            if answer.speaker != USER:
+                continue
+            if not is_assent(text_of(answer)):
+                requests += 1
+            elif offer.ends_turn and is_list(text_of(offer)):
+                return offer if requests <= PLAN_OUTLASTS else None
         return None
 
     def context_of(self, unit: Unit) -> list[Unit]:

@@ -48,6 +48,8 @@ class Unit:
     parent: "Unit | None" = None  # what it means nothing without
     rows: Rows | None = None
     part: str = ""  # names the argument or field that it is a slice of
+    place: int = 0  # among the paragraphs of a message, or the rows of a list
+    listed: bool = False  # one of the rows that a whole result consists of, as a search's does
     tokens: int | None = None  # counted when first needed
 
     @cached_property
@@ -98,6 +100,7 @@ class Source:
 
 
 USER, AGENT, NOTICE = "user", "you", "notice"
+FILE = "file "  # opens the subject of a call that writes a file anew
 
 
 def telling_lines(text: str) -> tuple[str, ...]:

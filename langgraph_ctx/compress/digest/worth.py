@@ -1,9 +1,10 @@
 """What each unit is worth to a model that must go on with the work. Little of it depends on any language."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from langgraph_ctx.compress.digest.past import Past
 from langgraph_ctx.compress.digest.story import Story
 from langgraph_ctx.compress.digest.units import Kind, Source, Unit
 from langgraph_ctx.compress.digest.wording import standing_rules
@@ -16,7 +17,7 @@ class Fading(NamedTuple):
 
 
 WORTH = {
-    Kind.BINDING: Fading(8.0, 400),
+    Kind.BINDING: Fading(16.0, 400),
     Kind.SAID: Fading(4.0, 200),
     Kind.PASTED: Fading(2.0, 100),
     Kind.REPLY: Fading(1.5, 50),
@@ -26,7 +27,7 @@ WORTH = {
     Kind.RUN: Fading(2.0, 30),
     Kind.READ: Fading(0.0, 30),  # it is shown for what it found
     Kind.WRITTEN: Fading(1.5, 30),
-    Kind.RECORD: Fading(8.0, 200),
+    Kind.RECORD: Fading(12.0, 400),
     Kind.LINES: Fading(1.0, 12),
     Kind.PROSE: Fading(1.0, 50),
     Kind.ROUTINE: Fading(0.3, 12),
@@ -38,18 +39,18 @@ FOR_USE = 3.0  # the agent went on to use its names or lines
 FOR_REQUEST = 1.0  # it has the words of the request, or of the call that fetched it
 FOR_OPENING = 0.5  # a reply opens with its conclusion
 FOR_RULE = 3.0
-FOR_CHANGE = 0.0  # the result of a change says how things stand now
 
-LISTED = 0.2
+LISTED = 0.2  # of a row's worth, where most of a list is never needed
 USE_HALVED_AFTER = 20  # messages
-REPEATED = 0.4  # what a word is worth once the window has it
+HOLDERS_HALVED_AFTER = 2  # other results that have the name, and so may be where the agent took it from
+REPEATED = 0.5  # what a word is worth once the window has it
 FEW_TOKENS = 8  # keeps a tiny unit from seeming dense
 ROWS_HALVED_AFTER = 12  # far down a list, a row is unlikely to be the one
 
 
 class Worth:
-    def __init__(self, story: Story, spread: Mapping[str, int], query: str) -> None:
-        self._story, self._spread = story, spread
+    def __init__(self, story: Story, past: Past, query: str) -> None:
+        self._story, self._spread, self._holders = story, past.spread, past.holders
         self._sources = max(len(story.outside), 1)
         self._rarities: dict[str, float] = {}
         self._asked = frozenset(keywords(query))
@@ -69,7 +70,7 @@ class Worth:
         asked = self._asked.union(keywords(source.about))
         in_use = self._use(source.targets, source)
         worths = {}
-        for at, unit in enumerate(source.everything):
+        for unit in source.everything:
             worth, halved_after = WORTH[unit.kind]
             if not worth or self._story.is_replaced(unit):
                 continue
@@ -80,7 +81,7 @@ class Worth:
                 continue  # a build's or a test's progress
             worth *= fade(self._story.now - source.entry.seq, halved_after)
             worth *= (1 + FOR_USE * min(use + in_use / 2, 1.0)) * (1 + FOR_REQUEST * bearing)
-            worths[unit] = worth * _by_place(unit, at)
+            worths[unit] = worth * _by_place(unit, use)
         return worths
 
     def density(self, unit: Unit, tokens: int, shown: Collection[str]) -> float:
@@ -93,7 +94,8 @@ class Worth:
         use = 0.0
         for name in self._last_use.keys() & found:
             if (last := self._last_use[name]) > source.entry.seq:
-                use = max(use, self.rarity(name) * fade(self._story.now - last, USE_HALVED_AFTER))
+                telling = fade(max(self._holders[name] - 1, 0), HOLDERS_HALVED_AFTER)
+                use = max(use, fade(self._story.now - last, USE_HALVED_AFTER) * telling)
         return use
 
 
@@ -105,14 +107,13 @@ def _used_in(source: Source) -> Iterable[str]:
             yield from unit.lines
 
 
-def _by_place(unit: Unit, at: int) -> float:
+def _by_place(unit: Unit, use: float) -> float:
     if unit.kind is Kind.SAID:
         return 1 + FOR_RULE * bool(standing_rules(unit.text))
     if unit.kind in (Kind.REPLY, Kind.THOUGHT):
-        return 1 + FOR_OPENING * (at == 0)
-    if unit.kind is Kind.RECORD:
-        listed = unit.parent is unit.source.heading and len(unit.source.units) > 1 and unit.source.units[-1].parent is unit.parent
-        return (1 + FOR_CHANGE * unit.source.changes) * fade(at, ROWS_HALVED_AFTER) * (LISTED if listed else 1.0)
+        return 1 + FOR_OPENING * (unit.place == 0)
+    if unit.listed:
+        return max(LISTED * fade(unit.place, ROWS_HALVED_AFTER), use)
     return 1.0
 
 

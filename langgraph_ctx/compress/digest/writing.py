@@ -38,7 +38,7 @@ class Steps:
 
     def write(self, limit: int, also_shown: str = "") -> str:
         story = Story(self.past.sources, self.staying)
-        worth = Worth(story, self.past.spread, self.query)
+        worth = Worth(story, self.past, self.query)
         groups = choose(story, worth, self.count, f"{self.shown}\n{also_shown}", limit)
 
         def listing(first: int) -> str:
