@@ -66,7 +66,8 @@ def plan_boundary(terms: Terms) -> BoundaryPlan:
 
     recent = _recent(terms, held, min(terms.history.recent - terms.newest, (spare - terms.floor) // 2))
     size = sum(terms.earlier[at] for at in recent)
-    digest = min(spare - size, max(terms.history.digest + terms.notes, terms.floor))
+    wanted = terms.history.digest + terms.notes - min(terms.task, terms.history.digest // 2) // 2
+    digest = min(spare - size, max(wanted, terms.floor))
     return BoundaryPlan(held | recent, digest, digest_at_most=terms.room - essentials - size)
 
 

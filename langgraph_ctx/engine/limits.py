@@ -42,7 +42,7 @@ LEAST_OPENING = 14  # a user message must open the request, if only one that say
 LEAST_DIGEST = 0.1  # even beside a large recall
 # A step that binds the work stays whole if it fits in this much, with the task, the newest step and those before it.
 WITH_REQUEST, WITH_MARKED, WITH_SKILLS, WITH_OFFER = 0.65, 0.65, 0.5, 0.15
-FULLEST = 0.8  # the digest fills the window no further than this beside such steps
+FULLEST = 0.85  # the digest fills the window no further than this beside such steps
 STANDING_RULES, STANDING_RULES_FRAME = 1 / 6, 50  # the user's rules may take this much, even from a recall
 SUMMARY_INSTRUCTION = Allowance(1 / 6, 600)  # kept free for a summarizer that reads the agent's cached window
 

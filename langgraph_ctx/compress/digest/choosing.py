@@ -1,4 +1,4 @@
-"""Picks the units of a digest: what binds the work, the user's words, the changes, then the most worth for the tokens."""
+"""Picks the units of a digest: what binds the work, the user's words, the changes, then the best of the rest."""
 
 import heapq
 from collections import Counter
@@ -23,7 +23,7 @@ MOST_MISSES = 50  # units in a row that do not fit
 # Tokens that the layout adds
 LABEL, PER_UNIT = 5, 2
 
-_RAMBLING = frozenset({Kind.THOUGHT, Kind.REPLY, Kind.PROSE, Kind.ROUTINE})
+_RAMBLING = frozenset({Kind.THOUGHT, Kind.REPLY, Kind.WRITTEN, Kind.OUTPUT, Kind.PROSE, Kind.ROUTINE})
 _ALWAYS_NEW = frozenset({Kind.BINDING, Kind.SAID, Kind.CHANGE})  # to say or do a thing twice is news
 
 

@@ -26,7 +26,9 @@ _LOOKING_PROGRAMS = frozenset(_READING_PROGRAMS.split())
 
 _COMMAND_KEYS = ("command", "cmd", "script")
 _OPERATION_KEYS = ("command", "action", "operation", "method", "mode")
-_HEREDOC = re.compile(r"(<<-?\s*['\"]?(\w{1,30})['\"]?[^\n]*)\n(.*?)(?:^\s*\2$|\Z)", re.DOTALL | re.MULTILINE)
+_HEREDOC = re.compile(
+    r"^([^\n]{0,200}?<<-? ?['\"]?([A-Za-z_]\w{0,30})['\"]?[^\n]*)\n(.*?)(?:^[ \t]*\2$|\Z)", re.DOTALL | re.MULTILINE
+)
 _COMMENT = re.compile(r"^[ \t]*(?:#.*)?\n", re.MULTILINE)  # or a blank line
 _QUOTED = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*+\"", re.DOTALL)
 _CLAUSES = re.compile(r"&&|\|\||[;|\n]")
@@ -84,9 +86,9 @@ def command_of(arguments: Mapping[str, Any]) -> str:
     return ""
 
 
-def split_heredocs(command: str) -> tuple[str, str]:
-    """The commands without comments, and the text that they are fed."""
-    fed = "\n".join(found[3] for found in _HEREDOC.finditer(command))
+def split_heredocs(command: str) -> tuple[str, list[tuple[str, str]]]:
+    """The commands without comments, and each text that they are fed, with the line that opens it."""
+    fed = [(found[1], found[3]) for found in _HEREDOC.finditer(command)]
     return _COMMENT.sub("", _HEREDOC.sub(r"\1 …", command)).strip(), fed
 
 

@@ -34,6 +34,7 @@ LONG_MESSAGE = 2_000  # of the user's: only its ends and its rules are taken for
 LONGEST_CALL, LONGEST_READ = 260, 140  # on a call's own line
 LONGEST_ANSWER = 1_500  # of a person, through a tool
 LONGEST_ABOUT = 48
+SHORT_FINDING = 400
 READ_WHOLE = 100_000  # a message of up to this is, whatever the budget
 
 RECORD_KEYS = 4  # two records with the same id are versions of each other if so many of their first keys agree
@@ -130,7 +131,7 @@ class Reader:
             return source
         thinks = effect is Effect.READ and not text.strip()
         source.written = list(_written(long, source, Kind.THOUGHT if thinks else Kind.WRITTEN))
-        source.units = _result_units(outcome.output, document, source, binding and not remark)
+        source.units = _result_units(outcome.output, document, source, effect, binding and not remark)
         source.subjects = tuple(_subjects(tool, arguments, source.changes, document))
         return source
 
@@ -164,7 +165,7 @@ def _arguments(arguments: Mapping[str, Any], effect: Effect) -> tuple[str, dict[
         commands, fed = split_heredocs(command)
         if len(commands) > most:
             return two_ends(commands, most // 2, GAP), {"": command}
-        return commands, {"": fed} if fed else {}
+        return commands, {opening if len(fed) > 1 else "": text for opening, text in fed}
 
     shown, long, left = [], {}, most
     for name, value in arguments.items():
@@ -181,14 +182,20 @@ def _arguments(arguments: Mapping[str, Any], effect: Effect) -> tuple[str, dict[
 
 def _written(long: Mapping[str, Any], source: Source, kind: Kind) -> Iterator[Unit]:
     for name, value in long.items():
-        yield from record_units(value, source, kind, value_text(name) if name else "")
+        yield from record_units(value, source, kind, printable(one_line(name, LONGEST_READ)))
 
 
-def _result_units(output: str, document: Any, source: Source, binding: bool) -> list[Unit]:
+def _result_units(output: str, document: Any, source: Source, effect: Effect, binding: bool) -> list[Unit]:
     if document:
         return record_units(document, source, Kind.BINDING if binding else Kind.RECORD)
-    pieces = cut_output(output)
-    return [Unit(Kind.BINDING if binding else piece.kind, piece.text, source, source.heading) for piece in pieces]
+    units = []
+    for text, kind in cut_output(output):
+        if binding:
+            kind = Kind.BINDING
+        elif kind is Kind.LINES and (effect is not Effect.READ or len(output) <= SHORT_FINDING):
+            kind = Kind.OUTPUT
+        units.append(Unit(kind, text, source, source.heading))
+    return units
 
 
 def _is_todo_list(tool: str, arguments: Mapping[str, Any]) -> bool:

@@ -22,7 +22,8 @@ class Kind(Enum):
     RUN = auto()
     READ = auto()
     WRITTEN = auto()  # a part of a call's long arguments
-    RECORD = auto()  # these four are parts of a result
+    RECORD = auto()  # these five are parts of a result
+    OUTPUT = auto()  # of something that was run, or a short answer to a search: it cannot just be read again
     LINES = auto()
     PROSE = auto()
     ROUTINE = auto()  # lines that differ from very many others only in a name or a number

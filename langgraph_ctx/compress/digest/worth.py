@@ -20,14 +20,15 @@ WORTH = {
     Kind.BINDING: Fading(16.0, 400),
     Kind.SAID: Fading(4.0, 200),
     Kind.PASTED: Fading(2.0, 100),
-    Kind.REPLY: Fading(1.5, 50),
+    Kind.REPLY: Fading(2.0, 50),
     Kind.THOUGHT: Fading(1.5, 50),
     Kind.CHANGE: Fading(6.0, 200),
-    Kind.FAILURE: Fading(3.0, 50),
+    Kind.FAILURE: Fading(6.0, 50),
     Kind.RUN: Fading(2.0, 30),
     Kind.READ: Fading(0.0, 30),  # it is shown for what it found
-    Kind.WRITTEN: Fading(1.5, 30),
+    Kind.WRITTEN: Fading(2.0, 50),
     Kind.RECORD: Fading(12.0, 400),
+    Kind.OUTPUT: Fading(2.0, 50),
     Kind.LINES: Fading(1.0, 12),
     Kind.PROSE: Fading(1.0, 50),
     Kind.ROUTINE: Fading(0.3, 12),
@@ -35,15 +36,15 @@ WORTH = {
 OWN_WORDS = frozenset({Kind.BINDING, Kind.SAID, Kind.REPLY, Kind.THOUGHT, Kind.WRITTEN})
 
 # Each of these multiplies a unit's worth by up to one more than itself.
-FOR_USE = 3.0  # the agent went on to use its names or lines
+FOR_USE = 2.0  # the agent went on to use its names or lines
 FOR_REQUEST = 1.0  # it has the words of the request, or of the call that fetched it
-FOR_OPENING = 0.5  # a reply opens with its conclusion
+FOR_OPENING = 1.0  # a reply opens with its conclusion
 FOR_RULE = 3.0
 
 LISTED = 0.2  # of a row's worth, where most of a list is never needed
 USE_HALVED_AFTER = 20  # messages
-HOLDERS_HALVED_AFTER = 2  # other results that have the name, and so may be where the agent took it from
-REPEATED = 0.5  # what a word is worth once the window has it
+HOLDERS_HALVED_AFTER = 1  # other results that have the name, and so may be where the agent took it from
+REPEATED = 0.35  # what a word is worth once the window has it
 FEW_TOKENS = 8  # keeps a tiny unit from seeming dense
 ROWS_HALVED_AFTER = 12  # far down a list, a row is unlikely to be the one
 
@@ -74,14 +75,14 @@ class Worth:
             worth, halved_after = WORTH[unit.kind]
             if not worth or self._story.is_replaced(unit):
                 continue
-            use = self._use((*unit.names, *unit.lines), source)
+            use = self._use({*unit.names, *unit.lines}.difference(source.targets), source)
             wanted = self._asked if unit.rows else asked  # every row that a search gives has the search's words
             bearing = min(sum(map(self.rarity, wanted.intersection(unit.terms))), 1.0)
             if unit.kind is Kind.ROUTINE and not use and source.heading and source.heading.kind is not Kind.READ:
                 continue  # a build's or a test's progress
             worth *= fade(self._story.now - source.entry.seq, halved_after)
             worth *= (1 + FOR_USE * min(use + in_use / 2, 1.0)) * (1 + FOR_REQUEST * bearing)
-            worths[unit] = worth * _by_place(unit, use)
+            worths[unit] = worth * _by_place(unit)
         return worths
 
     def density(self, unit: Unit, tokens: int, shown: Collection[str]) -> float:
@@ -107,13 +108,13 @@ def _used_in(source: Source) -> Iterable[str]:
             yield from unit.lines
 
 
-def _by_place(unit: Unit, use: float) -> float:
+def _by_place(unit: Unit) -> float:
     if unit.kind is Kind.SAID:
         return 1 + FOR_RULE * bool(standing_rules(unit.text))
     if unit.kind in (Kind.REPLY, Kind.THOUGHT):
         return 1 + FOR_OPENING * (unit.place == 0)
     if unit.listed:
-        return max(LISTED * fade(unit.place, ROWS_HALVED_AFTER), use)
+        return LISTED * fade(unit.place, ROWS_HALVED_AFTER)
     return 1.0
 
 

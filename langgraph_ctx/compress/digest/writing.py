@@ -21,6 +21,7 @@ HOW_TO_OPEN = " ctx_recall opens any handle."
 TAGS = 12  # tokens around each part
 PER_RULE = 10  # tokens beside its words
 SUMMARY_SHARE = 0.5  # of what the notes leave
+OVERDRAWN = 1.1  # sizes are estimates until the units are laid out, so more are chosen than will fit
 UNREADABLE_SHARE = 2 / 3
 
 
@@ -39,7 +40,7 @@ class Steps:
     def write(self, limit: int, also_shown: str = "") -> str:
         story = Story(self.past.sources, self.staying)
         worth = Worth(story, self.past, self.query)
-        groups = choose(story, worth, self.count, f"{self.shown}\n{also_shown}", limit)
+        groups = choose(story, worth, self.count, f"{self.shown}\n{also_shown}", int(limit * OVERDRAWN))
 
         def listing(first: int) -> str:
             chosen = {unit for group in groups[:first] for unit in group}
