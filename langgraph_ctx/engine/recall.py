@@ -20,6 +20,7 @@ from langgraph_ctx.window.tokens import Count
 # How well the thread's best hit must bear on the request for any of the thread to be recalled.
 RELEVANT_TO_QUESTION, RELEVANT_TO_STATEMENT = 0.25, 0.55
 WEAKEST, WEAKEST_DOCUMENT = 0.2, 0.5  # of the best hit's score
+CLOSE = 0.55  # of the best hit's score. Looser matches seldom hold the answer, and draw a model away from it.
 CHARACTERS_A_TOKEN = 4
 NOTHING = Demand(0, 0)
 
@@ -111,7 +112,7 @@ class Search:
         surviving = thread.services.warnings.surviving("The thread could not be searched", "Nothing of it is recalled.")
         with surviving, thread.guard():
             hits = search_thread(thread.history(branch), thread.cache.passages, query, similarity, bulk=question)
-        hits = [hit for hit in hits if hit.score >= WEAKEST]
+        hits = _worth_reading(hits, self._draft.head.room, thread.count)
         missing = hits if rebuilding else unseen(self._draft, hits)
         return hits if bears(missing, RELEVANT_TO_QUESTION if question else RELEVANT_TO_STATEMENT) else []
 
@@ -165,6 +166,14 @@ def within_allowances(hits: Sequence[Hit], room: int, count: Count) -> list[Hit]
             used[allowance] += size
         kept.append(hit)
     return kept
+
+
+def _worth_reading(hits: Sequence[Hit], room: int, count: Count) -> list[Hit]:
+    """Every close match of the thread, and loose ones only while the whole stays a small part of the room."""
+    matches = [hit for hit in hits if hit.score >= WEAKEST]
+    close = [hit for hit in matches if hit.score >= CLOSE * matches[0].score]
+    with_loose = _leading(matches, int(room * limits.RECALL_WITH_LOOSE), count)
+    return max(close, with_loose, key=len)
 
 
 def _leading(hits: Sequence[Hit], limit: int, count: Count) -> list[Hit]:

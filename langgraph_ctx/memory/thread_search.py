@@ -1,5 +1,6 @@
 """Ranks a branch's past against a query, by words and, where there is an embedder, by vectors."""
 
+import math
 import re
 import statistics
 from collections import defaultdict
@@ -18,7 +19,8 @@ from langgraph_ctx.window.messages import readable
 # What a turn's score gives to itself and to those around it: an answer often follows the turn that has the words.
 LENT = {-4: 0.1, -3: 0.1, -2: 0.25, -1: 0.25, 0: 1.0, 1: 0.45, 2: 0.25, 3: 0.1, 4: 0.1}
 VECTOR_WEIGHT = 0.8
-QUESTION = 0.2  # of its score, for a turn that only asks
+QUESTION = 0.3  # of its score, for a turn that only asks
+BEST_BY_WORDS = 0.9  # its least score: a lone exact match must not be lost among runs of vague ones
 MAX_HITS = 200
 _SENTENCE_END = re.compile(r"[.!]\s|[。！\n].")
 
@@ -86,19 +88,28 @@ def _scores(
             closer = {row: cosine for row, cosine in cosines.items() if cosine > typical}
             scores |= {row: blend.score(scores.get(row, 0.0), cosine) for row, cosine in closer.items()}
 
-    talk: defaultdict[int, float] = defaultdict(float)
-    for at, row in enumerate(turns):
-        for distance, weight in LENT.items() if row in scores else ():
-            if 0 <= at + distance < len(turns):
-                talk[turns[at + distance]] += weight * scores[row]
-    for row in questions & talk.keys():
-        talk[row] *= QUESTION
-    if talk:
+    if talk := _with_neighbours(turns, scores):
+        for row in questions & talk.keys():
+            talk[row] *= QUESTION
         strongest = max(scores.get(row, 0.0) for row in turns)
         scale = min(strongest, 1.0) / max(*talk.values(), strongest)
         scores |= {row: score * scale for row, score in talk.items()}
-    # A lone exact match must not lose its place to a run of vague ones.
-    return scores | ({max(telling, key=lambda row: (telling[row], row)): 1.0} if telling.keys() - questions else {})
+    if telling.keys() - questions:
+        exact = max(telling, key=lambda row: (telling[row], row))
+        scores[exact] = max(scores[exact], BEST_BY_WORDS)
+    return scores
+
+
+def _with_neighbours(turns: Sequence[int], scores: dict[int, float]) -> dict[int, float]:
+    """Scores add up as squares, so that one strong match counts for more than several faint ones around a turn."""
+    squares: defaultdict[int, float] = defaultdict(float)
+    for at, row in enumerate(turns):
+        if row not in scores:
+            continue
+        for distance, weight in LENT.items():
+            if 0 <= at + distance < len(turns):
+                squares[turns[at + distance]] += weight * scores[row] ** 2
+    return {row: math.sqrt(total) for row, total in squares.items()}
 
 
 def _hit(passage: Passage, entry: Entry, place: int, score: float, bearing: float) -> Hit:
