@@ -55,7 +55,7 @@ class ContextEngineer:
         storage: A folder or a LangGraph store for the archive and records. By default, the graph's own store.
         prompt: A prompt folder, a Markdown file, or the name of a shipped prompt.
         rules: Dynamic rules, beside those of the prompt folder.
-        summarizer: A chat model whose summary is added to each digest.
+        summarizer: Adds a summary to each digest. True for the agent's own model, or a chat model, or a `Summarize`.
         retrieval: Embeddings, Chroma, documents, retrievers, and whose memories a run sees.
         budget: Caps and minimums by section.
         compaction: What a boundary keeps.
@@ -279,11 +279,15 @@ def _strategies(compaction: Compaction, summarizer: Any) -> dict[str, Strategy]:
         for section, strategy in compaction.strategies.items()
         if getattr(type(strategy), "compress", None) is not Structured.compress
     }
-    if summarizer is None:
+    if summarizer is None or summarizer is False:
         return chosen
     if "history" in chosen:
         raise ContextError("summarizer= is itself a strategy for history. Give it or strategies['history'], not both.")
-    return {**chosen, "history": Summarize(chat_model(summarizer))}
+    if summarizer is True:
+        summarizer = Summarize(None, ahead=True)
+    elif not isinstance(summarizer, Summarize):
+        summarizer = Summarize(chat_model(summarizer))
+    return {**chosen, "history": summarizer}
 
 
 def _switched_on(wanted: bool | Sequence[str]) -> frozenset[str]:

@@ -11,7 +11,7 @@ from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.compress.side_call import ask, input_room
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.compress.text import excerpt
-from langgraph_ctx.errors import log
+from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.providers.usage import model_name
 from langgraph_ctx.window.messages import readable, role
@@ -20,6 +20,8 @@ from langgraph_ctx.window.tags import defuse, quoted, tagged
 from langgraph_ctx.window.tokens import TokenCounter, clip
 
 MAX_CHUNKS = 12
+ASKED_FOR = 2 / 3  # of the limit, since models run over
+LONGEST_SUMMARY = 3_000  # tokens: more would not be written within the timeout
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,25 @@ class Summarize:
     """A model writes a running summary. For history it is added to the digest, which stands if the model fails."""
 
     model: Any
+    """A chat model, or None for the agent's own."""
     focus: str = ""
     timeout: float = 60.0
     """Seconds for all the calls of one summary."""
+    ahead: bool = False
+    """Start on history in the background once the window is nearly full, so that the boundary does not wait."""
 
     def compress(self, job: Job) -> str:
+        writer = job.model if self.model is None else self.model
+        if writer is None:
+            raise ContextError("this node does not show us its model: use engineer.bind, or pass summarizer=MODEL")
         deadline = time.monotonic() + self.timeout
         focus = defuse(clip(" ".join(f"{self.focus} {job.focus}".split()), min(200, job.max_tokens // 20), job.count))
-        instruction = library_prompt("summary", focus=focus or "the user's task", limit=job.limit * 2 // 3)
-        room = input_room(self.model, job.max_tokens) - job.count(instruction) - 40
-        if job.cached and same_model(self.model, job.model) and _size(job) <= room:
+        length = min(int(job.limit * ASKED_FOR), LONGEST_SUMMARY)
+        instruction = library_prompt("summary", focus=focus or "the user's task", limit=length)
+        room = input_room(writer, job.max_tokens) - job.count(instruction) - 40
+        if job.cached and is_agents_own(self, job.model) and _size(job) <= room:
             # The same tools and messages as the last call, so nearly all of it is read from the provider's cache.
-            model = self.model.bind_tools(job.cached.tools) if job.cached.tools else self.model
+            model = writer.bind_tools(job.cached.tools) if job.cached.tools else writer
             try:
                 return ask(model, [*job.cached.messages, HumanMessage(instruction)], self.timeout)
             except ValueError:
@@ -47,11 +56,14 @@ class Summarize:
         for chunk in _chunks(job, room - carried):
             earlier = tagged("summary", excerpt(defuse(summary), carried, job.count)) + "\n" if summary else ""
             request = HumanMessage(f"{earlier}{tagged('conversation', chunk)}\n{instruction}")
-            summary = ask(self.model, [request], deadline - time.monotonic())
+            summary = ask(writer, [request], deadline - time.monotonic())
         return summary
 
 
-def same_model(one: Any, other: Any) -> bool:
+def is_agents_own(strategy: Summarize, agents_model: Any) -> bool:
+    one, other = strategy.model, agents_model
+    if one is None or other is None:
+        return other is not None
     name = model_name(one)
     return one is other or (type(one) is type(other) and name is not None and name == model_name(other))
 

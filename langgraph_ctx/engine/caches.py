@@ -1,10 +1,13 @@
 """What this process has worked out about each thread. Losing it costs only time."""
 
 import threading
+from collections import deque
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph_ctx.compress.digest.past import Past
+from langgraph_ctx.compress.side_call import SideCall
 from langgraph_ctx.search.passages import Passages
 from langgraph_ctx.storage.history import Chain
 from langgraph_ctx.support.cache import Recent
@@ -15,6 +18,17 @@ MAX_INDEXED = 12_000_000  # characters, over all cached threads
 CacheKey = tuple[str, str]  # a thread's id, and which of its message channels
 
 
+@dataclass(frozen=True)
+class Ahead:
+    """A summary that was started before its boundary."""
+
+    text: Future[str]
+    reach: str  # the line that says how far it goes
+    previous: str  # the summary that it updates
+    keys: frozenset[str]  # of the branch's messages then
+    boundaries: int  # how many the branch had had
+
+
 @dataclass
 class ThreadCache:
     lock: threading.RLock = field(default_factory=threading.RLock)  # for the past
@@ -23,6 +37,8 @@ class ThreadCache:
     passages: Passages = field(default_factory=Passages)
     past: Past | None = None
     compressed: tuple[str, str] = ("", "")  # the last text from a strategy, under a hash of its input
+    ahead: Ahead | None = None
+    spent: deque[SideCall] = field(default_factory=deque)  # for the next record
     carried: dict[tuple[type, str], Any] = field(default_factory=dict)  # see `Thread.carry`
 
 

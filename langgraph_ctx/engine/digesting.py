@@ -1,11 +1,8 @@
 """Gathers what a boundary's digest is written from: the past, the notes, and a strategy's summary."""
 
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.compress.digest.past import Past
 from langgraph_ctx.compress.digest.writing import Material, Steps, rules_size, write_digest
@@ -18,18 +15,14 @@ from langgraph_ctx.engine.instructions import notes_text
 from langgraph_ctx.engine.outside import past_of, sources_of
 from langgraph_ctx.engine.results import Ordered, Plan
 from langgraph_ctx.engine.strategy_runs import StrategyRuns
-from langgraph_ctx.providers.markers import mark
+from langgraph_ctx.engine.summary import Summary
 from langgraph_ctx.support.text import printable
 from langgraph_ctx.window.ledger import Entry
 from langgraph_ctx.window.messages import is_users_own, readable, text_of
-from langgraph_ctx.window.record import Request
-from langgraph_ctx.window.render import Part
 from langgraph_ctx.window.steps import Step, group
 from langgraph_ctx.window.tokens import PER_MESSAGE
 
-MAX_RETOLD = 300  # messages that a summary is rebuilt from, after an edit
 EMPTY_DIGEST = "(Earlier messages are not shown.)"
-_SUMMARY = re.compile(r"^<ctx_summary>\n(.*)\n</ctx_summary>$", re.DOTALL | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,7 @@ def make_digest(ordered: Ordered, plan: Plan, fitted: Draft, branch: Branch, cut
     """`fitted` still shows what leaves, as the model would have seen it. In `branch` that has left."""
     call, thread = ordered.call, ordered.call.thread
     strategies = StrategyRuns(call, fitted.head)
-    summary = _Summary(ordered, branch, strategies, plan.asked.focus if plan.asked else "")
+    summary = Summary(strategies, ordered.draft, branch, plan.asked.focus if plan.asked else "")
     staying = group(branch.shown)
     keys = {item.entry.key for item in branch.shown}
     shown = "\n".join(readable(part.message) for part in fitted.parts if part.item and part.item.entry.key in keys)
@@ -84,47 +77,3 @@ def _places(branch: Branch, staying: Sequence[Step], past: Past) -> dict[Entry, 
         if step.ident == branch.ledger.task:
             places[step.lead.entry] = "user: (see above)"
     return places
-
-
-class _Summary:
-    """The history strategy's running text."""
-
-    def __init__(self, ordered: Ordered, branch: Branch, strategies: StrategyRuns, focus: str) -> None:
-        self._call, self._before, self._branch = ordered.call, ordered.draft, branch
-        self._strategies, self._focus = strategies, focus
-        self._out = {item.entry.key for item in branch.items if item.entry.out}
-        self.written = branch.ledger.summarized
-
-    def write(self, limit: int) -> str:
-        thread, old_digest = self._call.thread, self._before.digest
-        found = _SUMMARY.search(text_of(old_digest)) if old_digest and self._branch.ledger.summarized else None
-        previous = found[1] if found else ""
-        leaving, cached = self._leaving(), self._cached()
-        history = thread.history(self._branch)
-        if old_digest and not previous:  # an edit has voided the last one, or there was none
-            with thread.guard():
-                outside = [entry for entry in history.entries() if entry.out]
-                leaving, cached = list(history.load(outside[-MAX_RETOLD:])), None
-        leaving = [(entry, message) for entry, message in leaving if not history.is_ours(message)]
-        messages, handles = [message for _, message in leaving], [thread.site.handle(entry) for entry, _ in leaving]
-        focus = self._focus or self._call.query()
-        text = self._strategies.compress("history", messages, handles, limit, focus, previous, cached) or previous
-        self.written = bool(text)
-        return text
-
-    def _leaves(self, part: Part) -> bool:
-        return part.item is not None and part.item.entry.key in self._out
-
-    def _leaving(self) -> list[tuple[Entry, BaseMessage]]:
-        return [(part.item.entry, part.message) for part in self._before.parts if part.item and self._leaves(part)]
-
-    def _cached(self) -> Request | None:
-        """The window up to the last step that leaves, if the last request began the same way."""
-        model, parts = self._call.inputs.model, self._before.parts
-        if model is None or not self._before.extends_last_request:
-            return None
-        last_step = next((part.step for part in reversed(parts) if self._leaves(part)), None)
-        if last_step is None:
-            return None
-        end = max(at for at, part in enumerate(parts) if part.step == last_step) + 1
-        return Request(mark(model, parts[:end]), [tool.schema for tool in self._before.head.tools])

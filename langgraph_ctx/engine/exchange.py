@@ -1,6 +1,7 @@
 """One exchange with a model, the same for every way in: fit the request, send it, record it, and commit."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -15,8 +16,10 @@ from langgraph_ctx.engine.commit import Update, commit
 from langgraph_ctx.engine.draft import Draft
 from langgraph_ctx.engine.events import Event
 from langgraph_ctx.engine.outgoing import Ending, Outgoing
+from langgraph_ctx.engine.query import request_text
 from langgraph_ctx.engine.records import record_ahead, record_call
-from langgraph_ctx.engine.results import Inputs, Prepared
+from langgraph_ctx.engine.results import Call, Inputs, Prepared
+from langgraph_ctx.engine.summary import summarize_ahead
 from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.errors import BudgetError, log
 from langgraph_ctx.providers.marked_model import marking
@@ -207,6 +210,7 @@ class Exchange:
         """Records the call, and gives the node's state update."""
         outgoing = self._as_sent(seen)
         stored = record_call(self.thread, self.prepared, outgoing, Ending(reply))
+        self._summarize_ahead()
         window = self.draft.window
         if measured:
             window = replace(window, overhead=measured.overhead, can_recall=measured.can_recall)
@@ -216,7 +220,12 @@ class Exchange:
         """For a model that a later node calls. That node completes the record: see `records.complete_record`."""
         outgoing = self._as_sent(None)
         stored = record_ahead(self.thread, self.prepared, outgoing)
+        self._summarize_ahead()
         return commit(self.thread, self.prepared, outgoing, self.draft.window, None, stored)
+
+    def _summarize_ahead(self) -> None:
+        query = functools.partial(request_text, self.thread, self.draft.branch)
+        summarize_ahead(Call(self.thread, self.inputs, query), self.draft)
 
     def _as_sent(self, seen: OwnRequest | None) -> Outgoing:
         if seen is None:

@@ -44,6 +44,10 @@ LEAST_DIGEST = 0.1  # even beside a large recall
 WITH_REQUEST, WITH_MARKED, WITH_SKILLS, WITH_OFFER = 0.65, 0.65, 0.5, 0.15
 FULLEST = 0.85  # the digest fills the window no further than this beside such steps
 STANDING_RULES, STANDING_RULES_FRAME = 1 / 6, 50  # the user's rules may take this much, even from a recall
+
+# A summarizer
+STEPS_WORTH_A_SUMMARY = 3
+SUMMARY_AHEAD, SUMMARY_AHEAD_STEPS = 0.2, 2  # it starts when only this much, or room for so many steps, is free
 SUMMARY_INSTRUCTION = Allowance(1 / 6, 600)  # kept free for a summarizer that reads the agent's cached window
 
 # Recall

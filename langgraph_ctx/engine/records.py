@@ -1,8 +1,10 @@
 """Makes and stores the record of a call, from which its request can be rebuilt."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from langgraph_ctx.engine.draft import Draft
 from langgraph_ctx.engine.events import Event
@@ -14,7 +16,7 @@ from langgraph_ctx.providers.usage import reported_usage
 from langgraph_ctx.storage.archive import MANY
 from langgraph_ctx.window.ledger import RecordLink
 from langgraph_ctx.window.reconcile import identify
-from langgraph_ctx.window.record import Record, Sent
+from langgraph_ctx.window.record import ASKED, Record, Sent
 from langgraph_ctx.window.render import Part
 
 TOOLS_CHANGED, BOUNDARY = "the tools changed", "a boundary"
@@ -106,6 +108,7 @@ def _record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Endi
         for part in _fresh(outgoing, _stored_already(thread, draft, cache_break))
         if part.repair
     ]
+    spent = [] if result.error else list(_side_calls(thread))  # a failed call's record is written over by its retry
     return Record(
         thread=thread.site.thread or "",
         node=thread.site.node,
@@ -118,7 +121,7 @@ def _record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Endi
         boundary=prepared.plan.boundary or (cache_break if cache_break == TOOLS_CHANGED else None),
         cache_break=cache_break,
         cached_tokens=cached,
-        events=[event.recorded(thread.site.handle) for event in (*prepared.events, *repairs)],
+        events=[event.recorded(thread.site.handle) for event in (*prepared.events, *repairs)] + spent,
         parts=[_sent(thread, part) for part in outgoing.parts],
         tools=outgoing.tools_hash,
         model=outgoing.model,
@@ -127,6 +130,15 @@ def _record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Endi
         reply=identify(result.reply).key if result.reply else None,
         error=cause(result.error) if result.error else None,
     )
+
+
+def _side_calls(thread: Thread) -> Iterator[dict[str, Any]]:
+    """The calls that strategies have made to a model since the last record."""
+    with suppress(IndexError):
+        while True:
+            model, usage = thread.cache.spent.popleft()
+            event = Event(ASKED, "a strategy called a model", tokens=usage["input"] + usage["output"])
+            yield {**event.recorded(thread.site.handle), "model": model, "usage": usage}
 
 
 def _store(

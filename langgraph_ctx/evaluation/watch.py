@@ -13,6 +13,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
+from langgraph_ctx.compress.side_call import SIDE_CALL
 from langgraph_ctx.providers.billing import Meter
 from langgraph_ctx.providers.usage import reported_usage
 from langgraph_ctx.support.stored import Fields
@@ -197,7 +198,7 @@ class Watcher(BaseCallbackHandler):
                 *self._meter.bill.charges[-1],
                 budget=self._budgets.get(parent, self._budgets.get(None)),
                 model=metadata.get("ls_model_name"),
-                internal=parent in self._pipeline,
+                internal=parent in self._pipeline or SIDE_CALL in (kwargs.get("tags") or ()),
             )
             turn = self.seen.turns[-1]
             turn.calls.append(call)

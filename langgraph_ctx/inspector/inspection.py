@@ -1,7 +1,7 @@
 """Explains recorded calls, as plain data for the terminal, JSON and the page."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -98,7 +98,7 @@ class Explained:
     def _figures(self, number: int, record: Record) -> dict[str, Any]:
         broke, unchanged = self._prefix(number, record)
         cached = unchanged if unchanged >= CACHE_MINIMUM else 0
-        reported = Tokens(*(record.usage.get(name, 0) for name in Tokens._fields)) if record.usage else None
+        reported = _tokens(record.usage) if record.usage else None
         # A reply is counted when the next call sends it back.
         output = self._sizes.get(record.reply or "", reported.output if reported else 0)
         written = record.tokens - cached if record.tokens >= CACHE_MINIMUM else 0
@@ -130,7 +130,19 @@ class Explained:
 
     def _priced(self, tokens: Tokens, record: Record) -> dict[str, Any]:
         cost = self._prices.cost(tokens, record.model, record.time)
-        return {**tokens._asdict(), "cost": 0.0 if record.error and cost else cost}  # a failed call is not billed
+        if record.error and cost:  # a failed call is not billed
+            cost = 0.0
+        side_tokens = 0
+        for call in record.side_calls:
+            used = _tokens(call["usage"])
+            side_tokens += used.input + used.output
+            if cost is not None:
+                cost += self._prices.cost(used, call["model"], record.time) or 0.0
+        return {**tokens._asdict(), "side_tokens": side_tokens, "cost": cost}
+
+
+def _tokens(usage: Mapping[str, int]) -> Tokens:
+    return Tokens(*(usage.get(name, 0) for name in Tokens._fields))
 
 
 class Inspection:
@@ -177,7 +189,7 @@ def _added(usages: Iterable[dict[str, Any] | None]) -> dict[str, Any] | None:
     """`calls` and `priced_calls` say how many the sums cover, since some may lack usage or prices."""
     known = [usage for usage in usages if usage]
     costs = [usage["cost"] for usage in known if usage["cost"] is not None]
-    sums = {name: sum(usage[name] for usage in known) for name in Tokens._fields}
+    sums = {name: sum(usage[name] for usage in known) for name in (*Tokens._fields, "side_tokens")}
     return (
         {**sums, "cost": sum(costs) if costs else None, "calls": len(known), "priced_calls": len(costs)}
         if known

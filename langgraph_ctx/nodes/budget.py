@@ -1,6 +1,6 @@
 """Budget: decide whether the window needs a boundary, and share the tokens between the sections."""
 
-from langgraph_ctx.compress.summarize import Summarize, same_model
+from langgraph_ctx.compress.summarize import Summarize, is_agents_own
 from langgraph_ctx.engine import limits
 from langgraph_ctx.engine.boundary_plan import history_shares
 from langgraph_ctx.engine.draft import Draft, too_large
@@ -12,8 +12,6 @@ from langgraph_ctx.window.ledger import BoundaryRequest
 from langgraph_ctx.window.notes import show_notes
 from langgraph_ctx.window.sections import Demand, allocate
 from langgraph_ctx.window.tokens import PER_MESSAGE
-
-STEPS_WORTH_A_SUMMARY = 4
 
 
 def budget(ordered: Ordered, search: Search) -> Plan:
@@ -72,8 +70,8 @@ def _reason_for_boundary(ordered: Ordered, asked: BoundaryRequest | None, search
 def _kept_free(ordered: Ordered) -> int:
     """The agent's own model summarizes from its cache only if the instruction fits behind the window."""
     strategy = ordered.call.thread.settings.strategies.get("history")
-    own_model = isinstance(strategy, Summarize) and same_model(strategy.model, ordered.call.inputs.model)
-    if own_model and len(ordered.draft.after_task) >= STEPS_WORTH_A_SUMMARY:
+    own_model = isinstance(strategy, Summarize) and is_agents_own(strategy, ordered.call.inputs.model)
+    if own_model and len(ordered.draft.after_task) >= limits.STEPS_WORTH_A_SUMMARY:
         return limits.SUMMARY_INSTRUCTION.of(ordered.draft.head.room)
     return 0
 

@@ -115,6 +115,8 @@ def _bar(call: dict[str, Any]) -> Text:
 def _show_usage(out: Console, usage: dict[str, Any], prices: str) -> None:
     both = (usage["estimated"], usage["reported"])
     rows: list[Sequence[Any]] = [(label, *(side and side[key] for side in both)) for key, label in _USAGE.items()]
+    if usage["estimated"]["side_tokens"]:
+        rows.append(("Summaries and scores", *(side and side["side_tokens"] for side in both)))
     rows.append(("Cost", *map(_dollars, both)))
     if "calls" in usage:
         rows.append(("Calls counted", *(side["calls"] if side else 0 for side in both)))

@@ -13,6 +13,13 @@ _ASKING = re.compile(
     r"^\W*(?:what|when|where|which|who|why|how|list|name|tell|show)\b|\b(?:remind me|recall|earlier|last time)\b",
     re.IGNORECASE,
 )
+# "Could you book it?" asks for something to be done, unless it goes on to ask what or whether.
+_POLITE_ORDER = re.compile(
+    r"\b(?:can|could|would|will) (?:you|we)\b"
+    r"(?![^.?!]*\b(?:what|when|where|which|who|why|how|whether|tell|remind|recall|remember|repeat|give|show|list|again)\b)"
+    r"[^.?!]*\?",
+    re.IGNORECASE,
+)
 
 _COMMON = """
 a about after again all also am an and any are as at be because been before being both but by can could d did do
@@ -49,7 +56,7 @@ def is_substantive(text: str) -> bool:
 
 def is_question(text: str) -> bool:
     """Whether the user asks for something to be told, rather than tells something."""
-    ends = two_ends(text, 1_000)
+    ends = _POLITE_ORDER.sub("", two_ends(text, 1_000))
     return "?" in ends or "？" in ends or bool(_ASKING.search(ends))
 
 

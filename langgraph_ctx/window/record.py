@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+ASKED = "asked"
+
 
 class Request(NamedTuple):
     """What a model is sent."""
@@ -47,3 +49,8 @@ class Record:
     usage: dict[str, int] = field(default_factory=dict)  # as reported: input, output, cache_read, cache_write
     reply: str | None = None  # where the next call archives the reply
     error: str | None = None
+
+    @property
+    def side_calls(self) -> list[dict[str, Any]]:
+        """The events of a summarizer's or a scorer's model calls since the last record, with `model` and `usage`."""
+        return [event for event in self.events if event["action"] == ASKED]

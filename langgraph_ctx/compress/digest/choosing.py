@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from langgraph_ctx.compress.digest.story import Story, text_of
 from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit, telling_lines
 from langgraph_ctx.compress.digest.worth import Worth, fade
-from langgraph_ctx.search.words import keywords
+from langgraph_ctx.search.words import keywords, names
 from langgraph_ctx.window.tokens import Count
 
 BINDING_SHARE, USER_SHARE, CHANGES_SHARE = (
@@ -39,7 +39,7 @@ class Choice:
         self._headers: set[str] = set()
         self._taken: Counter[Source] = Counter()  # tokens
         self._lines = set(telling_lines(shown))
-        self._terms = set(keywords(shown))
+        self._terms = {*keywords(shown), *names(shown)}
 
     def take_in_order(self, units: Iterable[Unit], share: float = 1.0) -> None:
         floor = self.left - int(self.left * share)

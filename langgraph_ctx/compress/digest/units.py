@@ -55,7 +55,8 @@ class Unit:
 
     @cached_property
     def terms(self) -> tuple[str, ...]:
-        return tuple(map(sys.intern, keywords(self.text)))
+        """Its words and its names."""
+        return (*map(sys.intern, keywords(self.text)), *self.names)
 
     @cached_property
     def names(self) -> tuple[str, ...]:

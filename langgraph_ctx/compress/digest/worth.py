@@ -20,7 +20,7 @@ WORTH = {
     Kind.BINDING: Fading(16.0, 400),
     Kind.SAID: Fading(4.0, 200),
     Kind.PASTED: Fading(2.0, 100),
-    Kind.REPLY: Fading(2.0, 50),
+    Kind.REPLY: Fading(3.0, 50),
     Kind.THOUGHT: Fading(1.5, 50),
     Kind.CHANGE: Fading(6.0, 200),
     Kind.FAILURE: Fading(6.0, 50),

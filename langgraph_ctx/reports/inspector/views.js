@@ -110,6 +110,7 @@ function usageTable({ estimated, reported }) {
     output: "Output",
   };
   const rows = Object.entries(names).map(([key, label]) => [label, estimated[key], reported?.[key]]);
+  if (estimated.side_tokens) rows.push(["Summaries and scores", estimated.side_tokens, reported?.side_tokens]);
   rows.push(["Cost", dollars(estimated.cost), dollars(reported?.cost)]);
   if (estimated.calls) rows.push(["Calls counted", estimated.calls, reported?.calls ?? 0]);
   if (estimated.priced_calls && estimated.priced_calls < estimated.calls) {
