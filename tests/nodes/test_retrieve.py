@@ -139,6 +139,35 @@ def test_a_turn_is_found_by_meaning_and_the_scrubbed_one_is_not(tmp_path):
     assert "green" not in app.seen
 
 
+def long_talk(*facts):
+    """Each fact stands alone in small talk, a third of which is about the harbour."""
+    talk = []
+    for n in range(120):
+        subject = "The harbour was calm. " if n % 3 == 0 else ""
+        talk += [HumanMessage(f"Topic{n} " + "chatter " * 20), AIMessage(f"{subject}Reply{n} " + "banter " * 20)]
+    for n, fact in enumerate(facts):
+        talk[11 + 18 * n] = AIMessage(fact + " banter" * 20)
+    return talk
+
+
+def test_loose_matches_do_not_fill_the_window_around_a_close_one(tmp_path):
+    app = App(tmp_path, max_tokens=3_000, retrieval=words_and())
+    app.say(long_talk("The harbour ferry leaves at 07:40."))
+    app.say("When is the harbour ferry?")
+    assert "leaves at 07:40" in blocks(app)[-1]
+    assert 0 < blocks(app)[-1].count("The harbour was calm.") < 8
+    app.check()
+
+
+def test_close_matches_are_all_recalled_however_many(tmp_path):
+    facts = [f"The harbour ferry calls at pier{n}." for n in range(12)]
+    app = App(tmp_path, max_tokens=3_000, retrieval=words_and())
+    app.say(long_talk(*facts))
+    app.say("Where does the harbour ferry call?")
+    assert all(fact in app.seen for fact in facts)
+    app.check()
+
+
 def test_documents_come_with_their_source_within_a_share_and_the_rest_are_counted(tmp_path):
     (folder := tmp_path / "runbooks").mkdir()
     for n in range(20):
