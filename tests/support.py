@@ -182,6 +182,10 @@ def text(request):
     return "\n".join(map(wire, request.messages))
 
 
+def digest_of(app):
+    return next(m.content for m in app.requests[-1].messages if str(m.content).startswith("<ctx_digest>"))
+
+
 def names(request):
     return [schema["function"]["name"] for schema in request.tools]
 

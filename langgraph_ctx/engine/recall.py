@@ -20,7 +20,7 @@ from langgraph_ctx.window.tokens import Count
 # How well the thread's best hit must bear on the request for any of the thread to be recalled.
 RELEVANT_TO_QUESTION, RELEVANT_TO_STATEMENT = 0.25, 0.55
 WEAKEST, WEAKEST_DOCUMENT = 0.2, 0.5  # of the best hit's score
-CLOSE = 0.5  # of the best hit's score. Looser matches seldom hold the answer, and draw a model away from it.
+CLOSE = 0.55  # of the best hit's score. Looser matches seldom hold the answer, and draw a model away from it.
 CHARACTERS_A_TOKEN = 4
 NOTHING = Demand(0, 0)
 
@@ -56,7 +56,7 @@ class Search:
             return Found()
         asked = draft.new_request
         # Mid-task, a boundary drops the recall that the request was given, so it is made again.
-        again = rebuilding and any(block.section == "retrieved" and block.before for block in draft.window.blocks)
+        again = rebuilding and any(block.section == "retrieved" for block in draft.window.blocks)
         if not (asked or again):
             return Found(corrections, self._demand(corrections, [], False, rebuilding))
         query = self._call.query()

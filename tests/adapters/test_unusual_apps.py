@@ -100,7 +100,7 @@ def test_after_a_greeting_the_real_request_is_the_task(tmp_path):
     app.say("hi")
     app.say(filler("spec", 40))
     app.check()
-    assert all(filler("spec", 40) in text(request) for request in app.requests[1:]) and "m1: hi" in app.seen
+    assert all(filler("spec", 40) in text(request) for request in app.requests[1:]) and "m1 user: hi" in app.seen
 
 
 def test_a_long_later_request_stays_whole_while_it_is_worked_on(tmp_path):

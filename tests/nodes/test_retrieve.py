@@ -127,7 +127,8 @@ def test_a_memory_is_worth_a_boundary_in_a_full_window(tmp_path):
 
 
 def test_a_turn_is_found_by_meaning_and_the_scrubbed_one_is_not(tmp_path):
-    talk = [HumanMessage("Hello there."), AIMessage("That car is green.", id="car")]
+    talk = [HumanMessage("Hello there."), AIMessage("Hello."), HumanMessage("Well?")]
+    talk.append(AIMessage("That car is green. " + "So it goes. " * 40, id="car"))  # too long for the digest
     for n in range(40):
         talk += [HumanMessage(f"Topic{n} " + "chatter " * 30), AIMessage(f"Reply{n} " + "banter " * 30)]
     for embeddings in (False, Hashed()):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from langgraph_ctx.compress.digest.story import Story, text_of
-from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit, telling_lines
+from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit
 from langgraph_ctx.compress.digest.worth import Worth, fade
 from langgraph_ctx.search.words import keywords, names
 from langgraph_ctx.window.tokens import Count
@@ -16,7 +16,6 @@ BINDING_SHARE, USER_SHARE, CHANGES_SHARE = (
     0.4,
 )  # of what is left by then; beyond these they compete with the rest
 MOST_ALIKE = 3  # of the user's messages with the same text
-MOSTLY_SHOWN = 0.75  # of a unit's lines: it is then another copy
 SATED_AFTER = 200  # tokens of one message, after which more of it is worth half
 MOST_MISSES = 50  # units in a row that do not fit
 
@@ -38,7 +37,7 @@ class Choice:
         self._sources: set[Source] = set()
         self._headers: set[str] = set()
         self._taken: Counter[Source] = Counter()  # tokens
-        self._lines = set(telling_lines(shown))
+        self._lines = set(_lines(shown))
         self._terms = {*keywords(shown), *names(shown)}
 
     def take_in_order(self, units: Iterable[Unit], share: float = 1.0) -> None:
@@ -68,8 +67,7 @@ class Choice:
     def is_shown(self, unit: Unit) -> bool:
         if unit.kind in _ALWAYS_NEW or not unit.lines or (unit.rows and unit.parent is not unit.source.heading):
             return False
-        known = sum(len(line) for line in unit.lines if line in self._lines)
-        return known >= MOSTLY_SHOWN * sum(map(len, unit.lines))
+        return self._lines.issuperset(_lines(unit.text))
 
     def _take(self, unit: Unit, floor: int) -> bool:
         group = self._with_context(unit)
@@ -86,7 +84,7 @@ class Choice:
         self._headers |= headers
         for one in group:
             self._taken[one.source] += self._tokens(one)
-            self._lines.update(one.lines)
+            self._lines.update(_lines(one.text))
             self._terms.update(one.terms)
         return True
 
@@ -105,6 +103,10 @@ class Choice:
             label = unit.rows.label if unit.rows else ""
             unit.tokens = self._count(label + unit.text) + unit.text.count("\n")  # each line is indented
         return unit.tokens
+
+
+def _lines(text: str) -> Iterable[str]:
+    return filter(None, map(str.strip, text.splitlines()))
 
 
 def choose(story: Story, worth: Worth, count: Count, shown: str, limit: int) -> list[list[Unit]]:

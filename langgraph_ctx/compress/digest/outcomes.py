@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.compress.digest.records import is_simple, value_text
+from langgraph_ctx.compress.json_data import parse
 from langgraph_ctx.support.text import one_line, two_ends
 
 SHORT_RESULT = 160  # characters: such a result is its own outcome
@@ -85,7 +86,7 @@ def outcome_of(result: str, errored: bool, is_read: bool) -> Outcome:
     if failed or crashed:
         error = _error_line(output)
         return Outcome(f"FAILED: {error}" if failed else error, "" if error == output.strip() else output, error, True)
-    if len(output) <= SHORT_RESULT and len(output.strip().splitlines()) == 1:
+    if len(output) <= SHORT_RESULT and len(output.strip().splitlines()) == 1 and not parse(output):
         return Outcome(output.strip(), "")
     return Outcome("", output)
 
@@ -95,13 +96,16 @@ def stated_outcome(record: Mapping[str, Any], outcome: Outcome, call: str, is_re
     stated = {key: value for key, value in record.items() if key in _STATUS_KEYS and value not in (None, "", [], {})}
     refused = any(record.get(key) is False for key in ("ok", "success"))
     errored = any(record.get(key) for key in ("error", "errors")) or str(record.get("status")).lower() in _FAILED
-    if refused or (errored and not is_read):
-        error = one_line(value_text(stated)[1:-1], ERROR_LINE)
-        return Outcome(f"FAILED: {error}", outcome.output, error, failed=True)
-    if is_read:
+    failed = refused or (errored and not is_read)
+    if is_read and not failed:
         return outcome
-    made = {key: value for key, value in list(record.items())[:1] if is_simple(value) and str(value) not in call}
-    return Outcome(one_line(value_text(made | stated)[1:-1], ERROR_LINE) or "no error", outcome.output)
+    if len(outcome.output) <= SHORT_RESULT:
+        stated, rest = dict(record), ""
+    else:
+        made = {key: value for key, value in list(record.items())[:1] if is_simple(value) and str(value) not in call}
+        stated, rest = made | stated, outcome.output
+    text = one_line(value_text(stated)[1:-1], ERROR_LINE)
+    return Outcome(f"FAILED: {text}", rest, text, failed=True) if failed else Outcome(text or "no error", rest)
 
 
 def reports_failure(text: str) -> bool:

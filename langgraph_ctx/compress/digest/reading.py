@@ -128,10 +128,12 @@ class Reader:
         if _is_todo_list(tool, arguments) and not outcome.failed:
             source.heading.text, source.heading.kind = f"{source.tool}({shown}){remark}", Kind.BINDING
             source.written, source.subjects = list(_written(long, source, Kind.BINDING)), (f"list {tool}",)
+            source.changes = False
             return source
         thinks = effect is Effect.READ and not text.strip()
         source.written = list(_written(long, source, Kind.THOUGHT if thinks else Kind.WRITTEN))
-        source.units = _result_units(outcome.output, document, source, effect, binding and not remark)
+        if outcome.output:
+            source.units = _result_units(outcome.output, document, source, effect, binding and not remark)
         source.subjects = tuple(_subjects(tool, arguments, source.changes, document))
         return source
 

@@ -64,7 +64,9 @@ class Unit:
 
     @cached_property
     def lines(self) -> tuple[str, ...]:
-        return telling_lines(self.text)
+        """Those by which the same content is known again, wherever it is quoted."""
+        stripped = (line.strip() for line in self.text.splitlines())
+        return tuple(line for line in stripped if len(line) >= TELLING_LINE)
 
     def stands_in(self, text: str) -> bool:
         """Whether the text has it as a digest would write it."""
@@ -103,9 +105,3 @@ class Source:
 
 USER, AGENT, NOTICE = "user", "you", "notice"
 FILE = "file "  # opens the subject of a call that writes a file anew
-
-
-def telling_lines(text: str) -> tuple[str, ...]:
-    """The lines by which the same content is known again, wherever it is quoted."""
-    stripped = (line.strip() for line in text.splitlines())
-    return tuple(line for line in stripped if len(line) >= TELLING_LINE)

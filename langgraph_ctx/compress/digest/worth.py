@@ -82,7 +82,7 @@ class Worth:
                 continue  # a build's or a test's progress
             worth *= fade(self._story.now - source.entry.seq, halved_after)
             worth *= (1 + FOR_USE * min(use + in_use / 2, 1.0)) * (1 + FOR_REQUEST * bearing)
-            worths[unit] = worth * _by_place(unit)
+            worths[unit] = worth * _by_place(unit, use)
         return worths
 
     def density(self, unit: Unit, tokens: int, shown: Collection[str]) -> float:
@@ -108,13 +108,13 @@ def _used_in(source: Source) -> Iterable[str]:
             yield from unit.lines
 
 
-def _by_place(unit: Unit) -> float:
+def _by_place(unit: Unit, use: float) -> float:
     if unit.kind is Kind.SAID:
         return 1 + FOR_RULE * bool(standing_rules(unit.text))
     if unit.kind in (Kind.REPLY, Kind.THOUGHT):
         return 1 + FOR_OPENING * (unit.place == 0)
     if unit.listed:
-        return LISTED * fade(unit.place, ROWS_HALVED_AFTER)
+        return LISTED * max(fade(unit.place, ROWS_HALVED_AFTER), use)
     return 1.0
 
 
