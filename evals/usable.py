@@ -87,7 +87,8 @@ def _contexts(needed: str, history: list[Source]) -> list[Context]:
         if needed not in source.text:
             continue
         if source.document is not None:
-            in_records += [Context(needed, _values(record)) for record in _records_of(needed, source.document)]
+            if records := [Context(needed, _values(record)) for record in _records_of(needed, source.document)]:
+                in_records += [*records, Context(source.text)]  # long keys can keep a record's values far apart
             elsewhere.append(Context(needed))  # for a value with no record, as in a list of ids
         elif " " in needed:
             elsewhere += _between_neighbours(needed, source.lines)
