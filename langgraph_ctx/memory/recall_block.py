@@ -42,8 +42,8 @@ def list_hits(hits: Sequence[Hit], limit: int, count: Count, handle: Handle) -> 
 
 
 def both_ends(ranked: list[list[Hit]]) -> list[list[Hit]]:
-    """Models attend least to the middle, so the weakest go there."""
-    return ranked[::2] + ranked[1::2][::-1]
+    """Models attend least to the middle, so the weakest go there. The best goes last, beside the question."""
+    return ranked[1::2] + ranked[::2][::-1]
 
 
 def recall_block(

@@ -1,5 +1,7 @@
 """Retrieve: fill the retrieval share with the best of what was found and is not in the window."""
 
+from collections.abc import Sequence
+
 from langgraph_ctx.engine import limits
 from langgraph_ctx.engine.draft import Draft
 from langgraph_ctx.engine.events import Event
@@ -29,6 +31,8 @@ def _for_request(thread: Thread, draft: Draft, plan: Plan) -> Retrieved:
     hits = unseen(draft, plan.hits)
     if not bears([hit for hit in hits if hit.entry], RELEVANT_TO_QUESTION):
         hits = [hit for hit in hits if not hit.entry]  # the boundary kept what mattered of the thread
+    elif best := _best_shown_further_up(draft, plan.hits, hits):
+        hits = sorted([*best, *hits], key=lambda hit: -hit.score)
     offered = within_allowances(hits, draft.head.room, thread.count)
     others = len({hit.text for hit in hits}) - len({hit.text for hit in offered})
     can_recall = draft.window.can_recall
@@ -38,6 +42,13 @@ def _for_request(thread: Thread, draft: Draft, plan: Plan) -> Retrieved:
 
     sources = [hit.entry.key if hit.entry else hit.id for hit in chosen]
     return Retrieved(draft.with_block("retrieved", text, sources), [_event(hit, thread.count) for hit in chosen])
+
+
+def _best_shown_further_up(draft: Draft, found: Sequence[Hit], missing: Sequence[Hit]) -> list[Hit]:
+    """These are given again, or only the weaker matches would stand beside the question."""
+    in_window = {item.entry.key for item in draft.branch.shown}
+    best = [hit for hit in found if hit.entry][: limits.RECALLED_AGAIN]
+    return [hit for hit in best if hit not in missing and hit.entry and hit.entry.key not in in_window]
 
 
 def _event(hit: Hit, count: Count) -> Event:

@@ -18,7 +18,7 @@ class Fading(NamedTuple):
 
 WORTH = {
     Kind.BINDING: Fading(16.0, 400),
-    Kind.SAID: Fading(4.0, 200),
+    Kind.SAID: Fading(4.0, 50),
     Kind.PASTED: Fading(2.0, 100),
     Kind.REPLY: Fading(3.0, 50),
     Kind.THOUGHT: Fading(1.5, 50),
@@ -33,13 +33,13 @@ WORTH = {
     Kind.PROSE: Fading(1.0, 50),
     Kind.ROUTINE: Fading(0.3, 12),
 }
+RULE = Fading(12.0, 1_000)  # for words of the user's that read as a standing rule
 OWN_WORDS = frozenset({Kind.BINDING, Kind.SAID, Kind.REPLY, Kind.THOUGHT, Kind.WRITTEN})
 
 # Each of these multiplies a unit's worth by up to one more than itself.
 FOR_USE = 2.0  # the agent went on to use its names or lines
 FOR_REQUEST = 1.0  # it has the words of the request, or of the call that fetched it
 FOR_OPENING = 1.0  # a reply opens with its conclusion
-FOR_RULE = 3.0
 
 LISTED = 0.2  # of a row's worth, where most of a list is never needed
 USE_HALVED_AFTER = 20  # messages
@@ -80,6 +80,8 @@ class Worth:
             bearing = min(sum(map(self.rarity, wanted.intersection(unit.terms))), 1.0)
             if unit.kind is Kind.ROUTINE and not use and source.heading and source.heading.kind is not Kind.READ:
                 continue  # a build's or a test's progress
+            if unit.kind is Kind.SAID and standing_rules(unit.text):
+                worth, halved_after = RULE
             worth *= fade(self._story.now - source.entry.seq, halved_after)
             worth *= (1 + FOR_USE * min(use + in_use / 2, 1.0)) * (1 + FOR_REQUEST * bearing)
             worths[unit] = worth * _by_place(unit, use)
@@ -109,8 +111,6 @@ def _used_in(source: Source) -> Iterable[str]:
 
 
 def _by_place(unit: Unit, use: float) -> float:
-    if unit.kind is Kind.SAID:
-        return 1 + FOR_RULE * bool(standing_rules(unit.text))
     if unit.kind in (Kind.REPLY, Kind.THOUGHT):
         return 1 + FOR_OPENING * (unit.place == 0)
     if unit.listed:
