@@ -75,5 +75,6 @@ def _places(branch: Branch, staying: Sequence[Step], past: Past) -> dict[Entry, 
     places = {step.lead.entry: "user: (see below)" for step in requests if step.lead.entry.seq < end}
     for step in requests:
         if step.ident == branch.ledger.task:
-            places[step.lead.entry] = "user: (see above)"
+            answered = any(source.ends_turn for source in past.sources) and len(requests) > 1
+            places[step.lead.entry] = "user (answered): (see above)" if answered else "user: (see above)"
     return places

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from langgraph_ctx.engine import limits
 from langgraph_ctx.engine.draft import Draft
+from langgraph_ctx.engine.reminding import is_for_request
 from langgraph_ctx.engine.results import Ordered
 from langgraph_ctx.memory.knowledge import DOCUMENT, MEMORY, MemoryChanges
 from langgraph_ctx.memory.recall_block import tokens_of
@@ -56,7 +57,7 @@ class Search:
             return Found()
         asked = draft.new_request
         # Mid-task, a boundary drops the recall that the request was given, so it is made again.
-        again = rebuilding and any(block.section == "retrieved" for block in draft.window.blocks)
+        again = rebuilding and any(is_for_request(block) for block in draft.window.blocks)
         if not (asked or again):
             return Found(corrections, self._demand(corrections, [], False, rebuilding))
         query = self._call.query()

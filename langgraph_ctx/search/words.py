@@ -30,6 +30,12 @@ very was we were what when where which while who whom why will with would you yo
 great hello hey hi let next ok okay please proceed right sounds sure thank thanks yeah yep yes
 """
 COMMON = frozenset(_COMMON.split())
+_OTHER_COURTESIES = """
+hallo guten morgen tag abend ja nein bitte danke gut gerne genau mach das weiter bonjour bonsoir salut oui non merci
+accord vas y vous plaît hola buenos buenas días tardes sí gracias vale por favor adelante olá bom dia sim obrigado ciao
+grazie привет здравствуйте добрый день да нет спасибо хорошо давай 你好 您好 好的 谢谢 继续 こんにちは はい お願いします
+ありがとう 안녕하세요 네 감사합니다
+"""
 
 
 def words(text: str) -> list[str]:
@@ -43,6 +49,9 @@ def _pairs(run: str) -> list[str]:
     return [run[i : i + 2] for i in range(max(len(run) - 1, 1))]
 
 
+_COURTESIES = frozenset(words(_OTHER_COURTESIES))
+
+
 def keywords(text: str) -> list[str]:
     """The distinct words that say what the text is about."""
     return [word for word in dict.fromkeys(words(text)) if word not in COMMON]
@@ -50,7 +59,7 @@ def keywords(text: str) -> list[str]:
 
 def is_substantive(text: str) -> bool:
     """False for "yes, do it" and the like, which say nothing without the turns before them."""
-    found = keywords(text[:2_000])
+    found = [word for word in keywords(text[:2_000]) if word not in _COURTESIES]
     return len(found) > 1 or (bool(found) and "?" in text)
 
 

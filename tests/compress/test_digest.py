@@ -173,3 +173,69 @@ def test_no_value_can_pass_for_the_user(argument, result, limit):
     many = [message for n in range(3) for message in step("look", result, what=argument, n=n)]
     text = written(said, many, step("set", result, to=argument), limit=limit)
     assert not [line for line in text.splitlines() if line.startswith("m9 user")]
+
+
+@pytest.mark.parametrize(
+    ("tool", "result", "failed"),
+    [
+        ("run_job", {"stdout": filler(1), "exit_code": 1, "stderr": filler(2)}, True),
+        ("refund", {"order": "A-1", "isError": True, "content": filler(1)}, True),
+        ("cancel_order", {"detail": "It has shipped.", "code": 409, "trace": filler(1)}, True),
+        ("write_file", "Cannot write to a.py because it exists.", True),
+        ("ls", "error.tsx\npage.tsx", False),
+        ("get_logs", "ERROR disk full\n" + filler(1), False),
+        ("edit_file", "Edited:\n# exit code 2 means a usage error", False),
+        ("get_build", {"build": 12, "success": False}, False),
+        ("run_tests", "Traceback (most recent call last):\n  File a\nKeyError: 1\n40 passed", False),
+    ],
+)
+def test_a_calls_own_failure_is_told_from_one_that_it_quotes(tool, result, failed):
+    assert ("FAILED" in written(step(tool, result, target="A-1"))) == failed
+
+
+def test_an_action_that_was_repeated_is_shown_each_time():
+    text = written(*(step("ueberweisen", f"Gebucht als T-100{n}", betrag=50) for n in (1, 2)))
+    assert re.findall(r"T-\d+", text) == ["T-1001", "T-1002"]
+
+
+def test_a_command_is_shown_with_where_it_ran():
+    assert "host=prod-1" in written(step("ssh_run", "", host="prod-1", command="systemctl restart nginx"))
+
+
+def test_a_read_gives_way_to_a_rewrite_and_is_marked_after_an_edit():
+    read = step("read_file", "# The tax settings\nTAX_RATE = 0.19", path="tax.py")
+    assert "0.19" not in written(read, step("write_file", "Saved.", path="tax.py", text="# Tax\nTAX_RATE = 0.21"))
+    assert "before the change in m4" in written(read, step("edit_file", "Saved.", path="tax.py", old="19", new="21"))
+
+
+def test_a_failed_call_replaces_nothing():
+    read, write = {"order": "A-1"}, {"path": "a.py"}
+    text = written(
+        step("get_order", {"city": "Ghent"}, **read),
+        step("get_order", "Error: 503", **read),
+        step("write_file", "Saved.", text="first\nversion", **write),
+        step("write_file", "Cannot write to a.py.", text="second\nversion", **write),
+    )
+    assert "Ghent" in text
+    assert "first" in text
+
+
+def test_the_same_answer_is_kept_for_each_subject():
+    answer = "Contains peanuts and sesame.\nMay contain traces of shellfish."
+    assert written(*(step("get_allergens", answer, dish=dish) for dish in ("satay", "curry"))).count("peanuts") == 2
+
+
+def test_a_plan_is_never_shown_without_its_refusal():
+    talk = [HumanMessage("Tidy the database."), AIMessage("1. Drop users_old\n2. Truncate audit_log")]
+    talk += [HumanMessage("No, leave them."), AIMessage("Understood.")]
+    for turn in range(40):
+        talk += [HumanMessage(f"Count table_{turn}."), AIMessage("Done.")]
+        text = written(talk, limit=120)
+        assert "Drop users_old" not in text or "No, leave them." in text
+
+
+@pytest.mark.parametrize("run", ["\n", ".", " ", "<<A "])
+def test_a_long_run_of_one_character_is_digested(run):
+    odd = f"x{run * 200_000}F"
+    talk = [HumanMessage("Go."), AIMessage(odd), HumanMessage("Yes.")]
+    assert "Go." in written(talk, shell(odd[:90_000], odd[1:90_000] + "F"))

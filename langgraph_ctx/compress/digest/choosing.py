@@ -23,7 +23,7 @@ MOST_MISSES = 50  # units in a row that do not fit
 LABEL, PER_UNIT = 5, 2
 
 _RAMBLING = frozenset({Kind.THOUGHT, Kind.REPLY, Kind.WRITTEN, Kind.OUTPUT, Kind.PROSE, Kind.ROUTINE})
-_ALWAYS_NEW = frozenset({Kind.BINDING, Kind.SAID, Kind.CHANGE})  # to say or do a thing twice is news
+_ALWAYS_NEW = frozenset({Kind.BINDING, Kind.SAID, Kind.CHANGE, Kind.RUN})  # to say or do a thing twice is news
 
 
 class Choice:
@@ -37,7 +37,7 @@ class Choice:
         self._sources: set[Source] = set()
         self._headers: set[str] = set()
         self._taken: Counter[Source] = Counter()  # tokens
-        self._lines = set(_lines(shown))
+        self._shown, self._lines = shown, set(_lines(shown))
         self._terms = {*keywords(shown), *names(shown)}
 
     def take_in_order(self, units: Iterable[Unit], share: float = 1.0) -> None:
@@ -65,8 +65,10 @@ class Choice:
         return value * fade(self._taken[unit.source], SATED_AFTER) if unit.kind in _RAMBLING else value
 
     def is_shown(self, unit: Unit) -> bool:
-        if unit.kind in _ALWAYS_NEW or not unit.lines or (unit.rows and unit.parent is not unit.source.heading):
+        if unit.kind in _ALWAYS_NEW or unit.rows or not unit.lines:
             return False
+        if unit.source.tool and unit.source.units == [unit]:  # the same answer for another subject is news too
+            return unit.source.about in self._shown and unit.stands_in(self._shown)
         return self._lines.issuperset(_lines(unit.text))
 
     def _take(self, unit: Unit, floor: int) -> bool:
@@ -129,12 +131,17 @@ def _binding(story: Story, candidates: Collection[Unit]) -> list[Unit]:
     requests = [source for source in story.sources if source.speaker == USER]
     units = [unit for source in requests[-1:] for unit in source.units if unit.kind is Kind.SAID]
     ending = story.endings.get(requests[0]) if len(requests) > 1 else None
-    if ending and not text_of(ending).endswith(("?", "？")):  # a question ends nothing
+    if ending and not _only_asks_back(story, requests[0], ending):
         units += ending.units[:1]
-    if plan := story.approved_plan():
+    if plan := story.answered_plan():
         units += plan.units
     units += [unit for source in reversed(story.outside) for unit in source.everything if unit.kind is Kind.BINDING]
     return [unit for unit in units if unit in candidates]
+
+
+def _only_asks_back(story: Story, request: Source, reply: Source) -> bool:
+    at = story.sources.index(request)
+    return story.sources[at + 1] is reply and text_of(reply).endswith(("?", "？"))
 
 
 def _changes(story: Story) -> Iterable[Unit]:

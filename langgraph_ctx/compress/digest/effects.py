@@ -9,13 +9,13 @@ from typing import Any
 from langgraph_ctx.search.words import words
 
 _READING = """
-get list ls search find read fetch look lookup view show query describe grep glob browse open retrieve inspect count
-check calculate think scan load extract crawl status cat
+get list ls search find read fetch look lookup view show query describe grep glob browse retrieve inspect count
+calculate think scan load extract crawl status cat
 """
 _CHANGING = """
 write edit create update delete remove set send post put patch add insert append move rename copy cancel book refund
 pay charge transfer deploy publish apply commit push merge replace save upload migrate restart rollback drop submit
-modify assign install undo
+modify assign install undo mark close reserve
 """
 _READING_PROGRAMS = """
 cat ls ll dir grep egrep rg ag find fd head tail sed awk nl wc less more tree pwd cd echo printf which type file stat du
@@ -24,7 +24,7 @@ df sort uniq cut tr diff cmp jq ps env xargs true
 _READING_VERBS, _CHANGING_VERBS = frozenset(_READING.split()), frozenset(_CHANGING.split())
 _LOOKING_PROGRAMS = frozenset(_READING_PROGRAMS.split())
 
-_COMMAND_KEYS = ("command", "cmd", "script")
+COMMAND_KEYS = ("command", "cmd", "script")
 _OPERATION_KEYS = ("command", "action", "operation", "method", "mode")
 _HEREDOC = re.compile(
     r"^([^\n]{0,200}?<<-? ?['\"]?([A-Za-z_]\w{0,30})['\"]?[^\n]*)\n(.*?)(?:^[ \t]*\2$|\Z)", re.DOTALL | re.MULTILINE
@@ -40,6 +40,11 @@ _WRITES = re.compile(
     r"|reset|restart|restore|revert|rm|scale|stash|stop|uninstall|upgrade)\b"
 )
 _LOOKS = re.compile(r"[\w-]+ (?:diff|log|logs|show|status|grep|blame|get|describe|list)\b")
+_CHANGING_SQL = re.compile(
+    r"\s{0,20}(?:insert into|delete from|update \S+ set"
+    r"|(?:drop|alter|create|truncate) (?:table|index|database|view))\b",
+    re.IGNORECASE,
+)
 _OVERWRITTEN = re.compile(r"(?<![\d&<>=-])>\s*([\w./~-]+)")
 
 
@@ -66,6 +71,8 @@ def effect_of(tool: str, arguments: Mapping[str, Any], marks: ToolMarks) -> Effe
         return Effect.READ
     if command := command_of(arguments):
         return _of_command(command)
+    if any(isinstance(value, str) and _CHANGING_SQL.match(value) for value in arguments.values()):
+        return Effect.CHANGE
     operations = [arguments[key] for key in _OPERATION_KEYS if isinstance(arguments.get(key), str)]
     for word in words(" ".join([*operations, tool])):
         if word in _CHANGING_VERBS:
@@ -77,7 +84,7 @@ def effect_of(tool: str, arguments: Mapping[str, Any], marks: ToolMarks) -> Effe
 
 def command_of(arguments: Mapping[str, Any]) -> str:
     """The shell command among the arguments, if there is one. One word beside other arguments names an operation."""
-    for key in _COMMAND_KEYS:
+    for key in COMMAND_KEYS:
         value = arguments.get(key)
         if isinstance(value, list) and all(isinstance(word, str) for word in value):
             value = " ".join(value)

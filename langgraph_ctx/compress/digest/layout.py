@@ -45,15 +45,18 @@ class Listing:
         ordered: list[tuple[Entry, Source | str]] = [*places.items()]
         ordered += [(source.entry, source) for source in self._story.outside]
         lines: list[str | list[Source]] = [f"Before these, not shown: {_counted(forgotten, {})}"] if forgotten else []
+        gap: list[Source] = []
         for entry, one in sorted(ordered, key=lambda pair: pair[0].seq):
             if isinstance(one, str):
                 lines.append(f"{self._handle(entry)} {one}")
             elif one in self._shown:
                 lines.append(self._source(one))
-            elif lines and isinstance(lines[-1], list):
-                lines[-1].append(one)
             else:
-                lines.append([one])
+                if one.tool and self._last and one.tool != self._last.tool:
+                    self._last = None
+                if not (lines and isinstance(lines[-1], list)):
+                    lines.append(gap := [])
+                gap.append(one)
         return defuse("\n".join(self._with_merged(lines)))
 
     def _with_merged(self, lines: Sequence[str | list[Source]]) -> Iterator[str]:
@@ -110,9 +113,13 @@ class Listing:
             parts.insert(1, "output:")
         borrowed = sorted(self._borrowed, key=lambda one: one.entry.seq)
         columns = f", columns as in {', '.join(self._handle(one.entry) for one in borrowed)}" if borrowed else ""
-        line = heading.text + columns
+        change = None if source.changes or not parts[-1] else self._story.changed_later(source)
+        stale = f", before the change in {self._handle(change.entry)}" if change else ""
+        line = heading.text + stale + columns
         if borrowed and self._last and self._last.tool == source.tool and not source.changes:
-            line = f"the same for {heading.text.removeprefix(source.tool)}"  # one table runs on over several calls
+            line = (
+                f"the same for {heading.text.removeprefix(source.tool)}{stale}"  # one table runs on over several calls
+            )
         return "\n".join(filter(None, [line, *parts]))
 
     def _body(self, units: Sequence[Unit], source: Source) -> str:

@@ -14,11 +14,14 @@ from langgraph_ctx.support.text import one_line, two_ends
 
 SHORT_RESULT = 160  # characters: such a result is its own outcome
 ERROR_LINE = 200
+SHORT_ERROR = 400  # a longer text that was read is no error, whatever it opens with
+LAST_LINES = 3  # a run that crashed has its error among these
 SEARCHED_FOR_ERRORS = 20_000  # characters, from both ends
 
 _EXIT = re.compile(r"(?:return|exit)[ _]?(?:code|status)\W{1,4}?(-?\d+)", re.IGNORECASE)
 # A failure's word opens the text, and is no count of zero, no empty field and no part of a title.
-_FAILURE = re.compile(r"\W{0,3}(?:error|exception|traceback|fatal|failed)\b", re.IGNORECASE)
+_FAILURE = re.compile(r"\W{0,3}(?:error|exception|traceback|fatal|failed)\b(?![./]\w)", re.IGNORECASE)
+_REFUSAL = re.compile(r"(?:cannot|can't|could not|unable to|permission denied|access denied)\b", re.IGNORECASE)
 _NONE_OF_THEM = re.compile(
     r"""["']?(?: \w+)?\s*[:=]\s*(?:(?:null|nil|none|false|0)\s*(?:[,;|)}\n]|$|\w+[:=])|""|''|\[]|\{})""", re.IGNORECASE
 )
@@ -30,10 +33,15 @@ _AS_A_TOPIC = re.compile(
 )
 _TROUBLE = re.compile(r"error|exception|fail|fatal|denied|not found|no such|undefined|cannot", re.IGNORECASE)
 _CRASH = re.compile(r"^Traceback \(most recent call last\):|^panic: |^Exception in thread ", re.MULTILINE)
-_ECHO = re.compile(r"\W*(?:g?make(?:\[\d+\])?: \*\*\*|collect2:|ninja: build stopped)")
-_WRAPPER = re.compile(r"\s*(?:<(return|exit)_?code>-?\d+</\1_?code>|</?(?:output|stdout|result)>)?\s*")
+_PASSED = re.compile(r"\b[1-9]\d* passed\b|^OK\b")
+_ECHO = re.compile(r"\W*(?:g?make(?:\[\d+\])?: \*\*\*|collect2:|ninja: build stopped|npm (?:error|ERR!))")
+_WRAPPER = re.compile(r"(?:<(return|exit)_?code>-?\d+</\1_?code>|</?(?:output|stdout|result)>)?")
 _REPLACED = re.compile(r"[^\n]{0,600}? Executed instead: (\S+) with arguments (\{.*\})\.\s*(?:Tool response:\s*)?")
-_STATUS_KEYS = frozenset({"ok", "success", "status", "state", "error", "errors", "message"})
+_EXIT_KEYS, _HTTP_KEYS = ("exit_code", "exitCode", "returncode"), ("status", "status_code", "statusCode", "code")
+_STATUS_KEYS = frozenset(
+    {"ok", "success", "state", "error", "errors", "isError", "message", "detail", "reason", *_EXIT_KEYS, *_HTTP_KEYS}
+)
+_HTTP_ERRORS = range(400, 600)
 _FAILED = frozenset({"error", "failed", "failure", "declined", "rejected"})
 _REVIEWER = "hitl_interrupt_decision"
 
@@ -71,14 +79,20 @@ def answered_by_reviewer(result: BaseMessage) -> bool:
     return refused or result.additional_kwargs.get("lc_source") == _REVIEWER
 
 
-def outcome_of(result: str, errored: bool, is_read: bool) -> Outcome:
-    """What was read may quote exit codes and errors that are not its own."""
-    code = _EXIT.search(result[:200]) or _EXIT.search(result[-100:])
+def outcome_of(result: str, errored: bool, is_read: bool, runs: bool) -> Outcome:
+    """Only a call that `runs` something has an exit code. Any other may quote one, or an error that is not its own."""
     output = _unwrapped(result)
-    if code and is_read and output == result.strip("\n"):
+    code = (_EXIT.search(result[:200]) or _EXIT.search(result[-100:])) if runs else None
+    if is_read and output == result.strip("\n"):
         code = None
-    crashed = not is_read and bool(_CRASH.search(two_ends(output, SEARCHED_FOR_ERRORS)))
-    failed = errored or (code[1] != "0" if code else reports_failure(output))
+    crashed = not is_read and _ends_in_a_crash(output)
+    if code:
+        failed = errored or code[1] != "0"
+    elif is_read:
+        failed = errored or (len(output) <= SHORT_ERROR and reports_failure(output))
+    else:
+        went_on = bool(_CRASH.match(output)) and not crashed  # it opens with a trace that was only logged
+        failed = errored or bool(_REFUSAL.match(output)) or (reports_failure(output) and not went_on)
     if not output.strip():
         if code and failed:
             return Outcome(f"exit {code[1]}, no output", "", failed=not is_read)
@@ -94,9 +108,8 @@ def outcome_of(result: str, errored: bool, is_read: bool) -> Outcome:
 def stated_outcome(record: Mapping[str, Any], outcome: Outcome, call: str, is_read: bool) -> Outcome:
     """For a JSON result: its status, and the id of what it made. The status of what was read is not the call's."""
     stated = {key: value for key, value in record.items() if key in _STATUS_KEYS and value not in (None, "", [], {})}
-    refused = any(record.get(key) is False for key in ("ok", "success"))
-    errored = any(record.get(key) for key in ("error", "errors")) or str(record.get("status")).lower() in _FAILED
-    failed = refused or (errored and not is_read)
+    # A long record that was read, such as that of a failed build, may well have these fields itself.
+    failed = _states_failure(record, call) and (not is_read or record.keys() <= _STATUS_KEYS)
     if is_read and not failed:
         return outcome
     if len(outcome.output) <= SHORT_RESULT:
@@ -105,7 +118,17 @@ def stated_outcome(record: Mapping[str, Any], outcome: Outcome, call: str, is_re
         made = {key: value for key, value in list(record.items())[:1] if is_simple(value) and str(value) not in call}
         stated, rest = made | stated, outcome.output
     text = one_line(value_text(stated)[1:-1], ERROR_LINE)
-    return Outcome(f"FAILED: {text}", rest, text, failed=True) if failed else Outcome(text or "no error", rest)
+    return Outcome(f"FAILED: {text}", rest, text, failed=True) if failed else Outcome(text, rest)
+
+
+def _states_failure(record: Mapping[str, Any], call: str) -> bool:
+    status = str(record.get("status")).lower()
+    return (
+        any(record.get(key) is False for key in ("ok", "success"))
+        or any(record.get(key) for key in ("error", "isError", *_EXIT_KEYS))
+        or any(type(record.get(key)) is int and record[key] in _HTTP_ERRORS for key in _HTTP_KEYS)
+        or (status in _FAILED and status not in call.lower())  # unless the call set that status
+    )
 
 
 def reports_failure(text: str) -> bool:
@@ -113,6 +136,12 @@ def reports_failure(text: str) -> bool:
     if word is None or text.startswith("# "):  # a document's heading
         return False
     return not (_NONE_OF_THEM.match(text, word.end()) or _AS_A_TOPIC.match(text, word.end()))
+
+
+def _ends_in_a_crash(output: str) -> bool:
+    ends = two_ends(output, SEARCHED_FOR_ERRORS)
+    last = [line for line in ends.splitlines() if line.strip()][-LAST_LINES:]
+    return bool(_CRASH.search(ends)) and any(map(_TROUBLE.search, last)) and not _PASSED.search(last[-1])
 
 
 def last_line(output: str) -> str:
@@ -132,8 +161,8 @@ def _unwrapped(result: str) -> str:
     """Without the blank lines and tags that a shell tool puts around its output."""
     lines = result.split("\n")
     start, end = 0, len(lines)
-    while start < end and _WRAPPER.fullmatch(lines[start]):
+    while start < end and _WRAPPER.fullmatch(lines[start].strip()):
         start += 1
-    while start < end and _WRAPPER.fullmatch(lines[end - 1]):
+    while start < end and _WRAPPER.fullmatch(lines[end - 1].strip()):
         end -= 1
     return "\n".join(lines[start:end])

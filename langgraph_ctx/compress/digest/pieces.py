@@ -16,7 +16,7 @@ PROSE_LINE = 100  # lines that are this long on average are not code or a listin
 MOST_LINES = 10
 ROUTINE_FROM = 12  # lines of one shape in a text
 
-_SENTENCE = re.compile(r".*?(?:[.!?]+\s+|[。！？]+\s*|$)", re.DOTALL)
+_SENTENCE_END = re.compile(r"(?<=[.!?]\s)|(?<=[。！？])")
 _FENCED = re.compile(r"(^[ \t]*```.*?^[ \t]*```[ \t]*\n*)", re.DOTALL | re.MULTILINE)
 _NUMBERING = re.compile(r"^\s*(?:\S+[:-])?\d+[\t:→|-]")
 _VARYING = re.compile(r"(?<!\S)(?=\S*?[\d/])[\w./:%@=,+\[\]-]+(?!\S)")
@@ -80,16 +80,16 @@ def _shape(line: str) -> str:
 
 
 def _runs(lines: Sequence[str], shortest: int) -> Iterator[str]:
-    run, held, ended = "", 0, False
+    run, held, ended, leads_on = "", 0, False, False
     for line in lines:
         if not line.strip():
             run += line
-            ended = len(run) >= shortest and not run.rstrip().endswith(":")
+            ended = len(run) >= shortest and not leads_on
             continue
-        if run.strip() and (ended or held >= MOST_LINES or len(run) + len(line) > LONGEST_PIECE):
+        if held and (ended or held >= MOST_LINES or len(run) + len(line) > LONGEST_PIECE):
             yield run
             run, held = "", 0
-        ended = False
+        ended, leads_on = False, line.rstrip().endswith(":")
         if len(line) > LONGEST_PIECE:
             *whole, line = _sentence_groups(run + line)
             yield from whole
@@ -102,7 +102,7 @@ def _runs(lines: Sequence[str], shortest: int) -> Iterator[str]:
 
 def _sentence_groups(line: str) -> list[str]:
     groups = [""]
-    for sentence in _SENTENCE.findall(line):
+    for sentence in _SENTENCE_END.split(line):
         for part in split(sentence, LONGEST_PIECE):
             if groups[-1] and part.strip() and len(groups[-1]) + len(part) > LONGEST_PIECE:
                 groups.append("")

@@ -1,13 +1,12 @@
 """Reads one step into sources: what was said, and each call with its result."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langgraph_ctx.compress.digest.effects import Effect, ToolMarks, command_of, effect_of, overwritten, split_heredocs
+from langgraph_ctx.compress.digest.effects import COMMAND_KEYS, Effect, ToolMarks, command_of, effect_of, split_heredocs
 from langgraph_ctx.compress.digest.outcomes import (
     Outcome,
     answered_by_reviewer,
@@ -18,14 +17,15 @@ from langgraph_ctx.compress.digest.outcomes import (
 )
 from langgraph_ctx.compress.digest.pieces import cut_output, cut_speech
 from langgraph_ctx.compress.digest.records import is_simple, record_units, value_text
-from langgraph_ctx.compress.digest.units import AGENT, FILE, NOTICE, USER, Kind, Source, Unit
+from langgraph_ctx.compress.digest.units import AGENT, NOTICE, USER, Kind, Source, Unit
+from langgraph_ctx.compress.digest.versions import is_todo_list, versions_of
 from langgraph_ctx.compress.digest.wording import standing_rules
 from langgraph_ctx.compress.json_data import parse
 from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.search.words import names, words
-from langgraph_ctx.support.text import checksum, one_line, printable, two_ends
+from langgraph_ctx.support.text import one_line, printable, two_ends
 from langgraph_ctx.window.ledger import Item
-from langgraph_ctx.window.messages import MEDIA, blocks, body_of, is_kept, is_users_own, text_of, to_json
+from langgraph_ctx.window.messages import MEDIA, blocks, body_of, is_kept, is_users_own, text_of
 from langgraph_ctx.window.steps import Step, all_calls
 from langgraph_ctx.window.tokens import CHARACTERS_A_TOKEN, Count
 
@@ -37,13 +37,10 @@ LONGEST_ABOUT = 48
 SHORT_FINDING = 400
 READ_WHOLE = 100_000  # a message of up to this is, whatever the budget
 
-RECORD_KEYS = 4  # two records with the same id are versions of each other if so many of their first keys agree
 GAP = " … "
 
 _ASKING = frozenset({"ask", "clarify", "clarification", "human", "confirm", "confirmation", "approval", "elicit"})
-_PLANNING = frozenset({"todo", "todos"})
-_WRITING_ANEW = frozenset({"write", "create", "save"})
-_PATH = re.compile(r"\w\.\w|/")
+_INCIDENTAL = ("description", "timeout")  # beside a command
 _HEADING_KINDS = {Effect.READ: Kind.READ, Effect.RUN: Kind.RUN, Effect.CHANGE: Kind.CHANGE}
 
 
@@ -107,7 +104,7 @@ class Reader:
         effect = effect_of(tool, arguments, self.marks)
         source = Source((result or lead).entry, tool=printable(one_line(tool, LONGEST_ABOUT)))
         shown, long = _arguments(arguments, effect)
-        outcome = _outcome(result, text, effect)
+        outcome = _outcome(result, text, effect, runs=effect is Effect.RUN or bool(command_of(arguments)))
         document = parse(outcome.output)
         if isinstance(document, dict) and not outcome.failed:
             outcome = stated_outcome(document, outcome, shown, effect is Effect.READ)
@@ -125,16 +122,15 @@ class Reader:
         source.targets = tuple(names(shown))
         source.error, source.changes = outcome.error, effect is Effect.CHANGE and not outcome.failed
 
-        if _is_todo_list(tool, arguments) and not outcome.failed:
+        source.versions = versions_of(tool, arguments, effect, document, outcome.failed)
+        if is_todo_list(arguments) and not outcome.failed:
             source.heading.text, source.heading.kind = f"{source.tool}({shown}){remark}", Kind.BINDING
-            source.written, source.subjects = list(_written(long, source, Kind.BINDING)), (f"list {tool}",)
-            source.changes = False
+            source.written, source.changes = list(_written(long, source, Kind.BINDING)), False
             return source
         thinks = effect is Effect.READ and not text.strip()
         source.written = list(_written(long, source, Kind.THOUGHT if thinks else Kind.WRITTEN))
         if outcome.output:
             source.units = _result_units(outcome.output, document, source, effect, binding and not remark)
-        source.subjects = tuple(_subjects(tool, arguments, source.changes, document))
         return source
 
     def _binds(self, tool: str, arguments: Mapping[str, Any], effect: Effect, result: BaseMessage, text: str) -> bool:
@@ -152,12 +148,12 @@ def _attachments(message: BaseMessage) -> str:
     return f" [not shown: {', '.join(kinds)}]" if kinds else ""
 
 
-def _outcome(result: Item | None, text: str, effect: Effect) -> Outcome:
+def _outcome(result: Item | None, text: str, effect: Effect, runs: bool) -> Outcome:
     if result is None:
         return Outcome("no result; it may not have run", "", failed=True)
     if answered_by_reviewer(result.message):
         return Outcome("NOT RUN. The reviewer's answer:", text, failed=True)
-    return outcome_of(text, getattr(result.message, "status", "") == "error", effect is Effect.READ)
+    return outcome_of(text, getattr(result.message, "status", "") == "error", effect is Effect.READ, runs)
 
 
 def _arguments(arguments: Mapping[str, Any], effect: Effect) -> tuple[str, dict[str, Any]]:
@@ -165,18 +161,24 @@ def _arguments(arguments: Mapping[str, Any], effect: Effect) -> tuple[str, dict[
     most = LONGEST_READ if effect is Effect.READ else LONGEST_CALL
     if command := printable(command_of(arguments)):
         commands, fed = split_heredocs(command)
+        others = {name: value for name, value in arguments.items() if name not in (*COMMAND_KEYS, *_INCIDENTAL)}
+        where, rest = _listed(others, most, named=True)
         if len(commands) > most:
-            return two_ends(commands, most // 2, GAP), {"": command}
-        return commands, {opening if len(fed) > 1 else "": text for opening, text in fed}
+            commands, fed = two_ends(commands, most // 2, GAP), [("", command)]
+        rest |= {opening if len(fed) > 1 else "": text for opening, text in fed}
+        return f"{commands}, {where}" if where else commands, rest
+    # A word that is looked up speaks for itself. A part in a change needs its name.
+    return _listed(arguments, most, named=effect is not Effect.READ and len(arguments) > 1)
 
+
+def _listed(arguments: Mapping[str, Any], most: int, named: bool) -> tuple[str, dict[str, Any]]:
     shown, long, left = [], {}, most
     for name, value in arguments.items():
         text = value_text(value) if is_simple(value) else ""
         if not text or len(text) > left:
             long[name] = value
             continue
-        # A word that is looked up speaks for itself. A number, a flag or a part in a change needs its name.
-        plain = isinstance(value, str) and (effect is Effect.READ or len(arguments) == 1)
+        plain = isinstance(value, str) and not named
         shown.append(printable(value) if plain else f"{value_text(name)}={text}")
         left -= len(text)
     return ", ".join([*shown, "…"] if long else shown), long
@@ -198,29 +200,3 @@ def _result_units(output: str, document: Any, source: Source, effect: Effect, bi
             kind = Kind.OUTPUT
         units.append(Unit(kind, text, source, source.heading))
     return units
-
-
-def _is_todo_list(tool: str, arguments: Mapping[str, Any]) -> bool:
-    """A call that sets the agent's whole list, as `write_todos` and `update_plan` do."""
-    lists = {name for name, value in arguments.items() if isinstance(value, list)}
-    return bool(lists) and (not _PLANNING.isdisjoint(words(tool)) or not lists.isdisjoint({"todos", "plan"}))
-
-
-def _subjects(tool: str, arguments: Mapping[str, Any], changes: bool, document: Any) -> Iterator[str]:
-    if arguments and not changes:  # without arguments, a call may well give the next of something
-        yield f"call {checksum(tool + to_json(arguments))}"
-    if changes:
-        yield from (FILE + path for path in _written_anew(tool, arguments))
-    if isinstance(document, dict) and len(document) >= RECORD_KEYS:
-        first = next(iter(document.values()))
-        if isinstance(first, str) and names(first) == [first] and (changes or [*arguments.values()] == [first]):
-            yield f"record {first} {list(document)[:RECORD_KEYS]}"
-
-
-def _written_anew(tool: str, arguments: Mapping[str, Any]) -> list[str]:
-    if command := command_of(arguments):
-        files = overwritten(command)
-        return files if len(files) == 1 else []
-    paths = [value for name, value in arguments.items() if "path" in name or name in ("file", "filename")]
-    anew = not _WRITING_ANEW.isdisjoint(words(f"{tool} {arguments.get('command', '')}"))
-    return [path for path in paths if isinstance(path, str) and _PATH.search(path)] if anew else []

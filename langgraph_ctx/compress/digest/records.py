@@ -73,7 +73,8 @@ def _filed_by_id(value: Any) -> bool:
 
 def _as_list(filed: Mapping[str, Any]) -> list[Any]:
     """Like records together, since their order means nothing."""
-    records = [record if key in record.values() else {"key": key, **record} for key, record in filed.items()]
+    name = "filed_under" if any("key" in record for record in filed.values()) else "key"
+    records = [record if key in record.values() else {name: key, **record} for key, record in filed.items()]
     return sorted(records, key=lambda record: list(record))
 
 

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from langgraph_ctx.compress.digest.units import FILE, USER, Kind, Source, Unit
+from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit
 from langgraph_ctx.compress.digest.wording import is_assent, revises, standing_rules
 
-PLAN_OUTLASTS = 3  # further requests
+PLAN_OUTLASTS, SHORT_REQUEST = 3, 0.25  # further requests, and how much of one a few words are
 LEAST_PLAN = 2  # items of a list
 MOST_REVISIONS = 3  # later messages that come with a rule, of each sort
-_LIST_ITEM = re.compile(r"^\s*(?:\d{1,2}[.)、]|[-*•] |#+ )", re.MULTILINE)
+_LIST_ITEM = re.compile(r"^[ \t]{0,8}(?:\d{1,2}[.)、]|[-*•] |#+ )", re.MULTILINE)
 
 
 class Story:
@@ -20,8 +20,12 @@ class Story:
         self.sources = sorted([*outside, *staying], key=lambda source: source.entry.seq)
         self.now = self.sources[-1].entry.seq if self.sources else 0
         self.newer: dict[Source, Source] = {}  # the latest version of each source that has a later one
+        self.last_try: dict[str, Source] = {}  # by call
         self.last_change: dict[str, Source] = {}  # by file or id
         self.endings: dict[Source, Source] = {}  # the reply that ended the turn of each user's message
+        self.answers = {  # what the user said to each reply
+            offer: answer for offer, answer in pairwise(self.sources) if offer.ends_turn and answer.speaker == USER
+        }
         self.said = [unit for source in self.sources if source.speaker == USER for unit in source.units]
         self._follow_back()
 
@@ -29,9 +33,11 @@ class Story:
         latest: dict[str, Source] = {}
         ending = None
         for source in reversed(self.sources):
-            for subject in source.subjects:
-                if latest.setdefault(subject, source) is not source:
-                    self.newer[source] = latest[subject]
+            if newer := [latest[subject] for subject in source.versions.of if subject in latest]:
+                self.newer[source] = newer[0]
+            for subject in source.versions.replaces:
+                latest.setdefault(subject, source)
+            self.last_try.setdefault(source.versions.call, source)
             if source.changes:
                 for target in source.targets:
                     self.last_change.setdefault(target, source)
@@ -47,28 +53,37 @@ class Story:
         return unit is not unit.source.heading or not (unit.source.changes or unit.source.error)
 
     def is_rewritten(self, source: Source) -> bool:
-        return source in self.newer and any(subject.startswith(FILE) for subject in source.subjects)
+        return source.versions.rewrites and source in self.newer
 
-    def approved_plan(self) -> Source | None:
-        """The latest list that the user agreed to, unless they have moved on."""
-        requests = 0
-        for answer, offer in pairwise(reversed(self.sources)):
-            if answer.speaker != USER:
-                continue
-            if not is_assent(text_of(answer)):
-                requests += 1
-            elif offer.ends_turn and is_list(text_of(offer)):
-                return offer if requests <= PLAN_OUTLASTS else None
+    def changed_later(self, source: Source) -> Source | None:
+        """The last change to a file or id that the call read."""
+        changes = (self.last_change.get(target) for target in source.targets)
+        return next((one for one in changes if one and one.entry.seq > source.entry.seq), None)
+
+    def answered_plan(self) -> Source | None:
+        """The latest list to which the user said yes or no, unless they have moved on."""
+        since = 0.0
+        for offer, answer in reversed(self.answers.items()):
+            is_short = is_assent(text_of(answer))
+            if is_short and is_list(text_of(offer)):
+                return offer if since <= PLAN_OUTLASTS else None
+            since += SHORT_REQUEST if is_short else 1
         return None
 
     def context_of(self, unit: Unit) -> list[Unit]:
         """What must be shown with the unit, since it would mislead without."""
         source = unit.source
         if unit is source.heading:
-            later = [self.newer.get(source), *(self.last_change.get(target) for target in source.targets)]
+            later = [
+                self.newer.get(source),
+                self.last_try[source.versions.call],
+                *(self.last_change.get(target) for target in source.targets),
+            ]
             wanted = [one.heading for one in later if one and one.heading and one.entry.seq > source.entry.seq]
         elif unit.kind is Kind.SAID and standing_rules(unit.text):
             wanted = self._revisions(unit)
+        elif source in self.answers and is_list(text_of(source)):  # it may be a plan that was refused
+            wanted = self.answers[source].units[:1]
         else:
             wanted = []
         return [one for one in (unit.parent, *wanted) if one and one.source not in self.staying]

@@ -75,6 +75,14 @@ class Unit:
         return all(line in text for line in self.lines or [self.text.strip()])
 
 
+@dataclass(frozen=True)
+class Versions:
+    call: str = ""  # a hash of the tool and its arguments
+    of: tuple[str, ...] = ()  # the calls, records or files of which this is a version
+    replaces: tuple[str, ...] = ()
+    rewrites: bool = False  # it writes a file anew
+
+
 @dataclass(eq=False)
 class Source:
     """What one speaker said, or one call with its result."""
@@ -86,7 +94,7 @@ class Source:
     heading: Unit | None = None  # a call with its outcome
     written: list[Unit] = field(default_factory=list)
     units: list[Unit] = field(default_factory=list)  # of the words, or of the result
-    subjects: tuple[str, ...] = ()  # a later source with one of these is a newer version of this one
+    versions: Versions = field(default_factory=Versions)
     targets: tuple[str, ...] = ()  # the files and ids that a call acted on
     error: str = ""  # the line that says why a call failed
     changes: bool = False
@@ -104,4 +112,3 @@ class Source:
 
 
 USER, AGENT, NOTICE = "user", "you", "notice"
-FILE = "file "  # opens the subject of a call that writes a file anew

@@ -11,12 +11,14 @@ _SENTENCES = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 _ORDER = re.compile(
     r"(?:^|[,;:–—-]\s|\b(?:and|but|so|also|please)\s)\W{0,4}"
     r"(?:always|never|do not|don['’]?t|only|avoid|refrain|make sure|ensure|be sure|call me|stick to|no more"
-    r"|remember that|keep (?:in mind|the|your|all|\w+s|it (?:short|brief|simple))|stop \w+ing|use|answer|reply|respond)\b",
+    r"|remember that|keep (?:in mind|the|your|all|\w+s|it (?:short|brief|simple))|stop \w+ing"
+    r"|use|answer|reply|respond)\b",
     re.IGNORECASE,
 )
 _STANDING = re.compile(
     r"\b(?:from now on|going forward|under no circumstances|at all times|whatever (?:you do|happens)|no matter what"
-    r"|must(?! (?:have been|feel))(?<!\bit must)(?<!\bthat must)|mustn['’]t|(?:should|may|shall) (?:never|not|always|only)"
+    r"|must(?! (?:have been|feel))(?<!\bit must)(?<!\bthat must)"  # not the "must" of a guess
+    r"|mustn['’]t|(?:should|may|shall) (?:never|not|always|only)"
     r"|shouldn['’]t|not allowed|forbidden|off[- ]limits|(?:i|we) (?:prefer|require|insist|can['’]?t have|only want)"
     r"|(?:i|we) (?:do not|don['’]?t|never) want|allergic|(?:no|not) more than|at most|(?:my|our) budget"
     r"|(?:rule|constraint|requirement|important|note|policy)s?:"
