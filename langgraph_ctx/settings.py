@@ -8,7 +8,7 @@ from langgraph_ctx.errors import ContextError
 from langgraph_ctx.window.sections import SECTIONS
 
 MOST_KEPT = 0.8  # of the room, for the digest and the newest steps together
-DEFAULT_DIGEST, LEAST_DEFAULT_DIGEST = 0.5, 0.35
+DEFAULT_DIGEST, LEAST_DEFAULT_DIGEST = 0.48, 0.35
 
 
 @dataclass(frozen=True, kw_only=True)

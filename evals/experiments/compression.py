@@ -91,7 +91,7 @@ def report(rows: list[Row], figure: Any) -> list[str]:
     ]
 
 
-EXPERIMENT = Experiment("compression", "Compression strategies on 50 turns", 1, len(METHODS) * FACTS, trial, report)
+EXPERIMENT = Experiment("compression", "Compression strategies on 50 turns", 3, len(METHODS) * FACTS, trial, report)
 
 if __name__ == "__main__":
     raise SystemExit(EXPERIMENT.main())

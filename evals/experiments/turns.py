@@ -48,7 +48,7 @@ def report(rows: list[Row], figure: Any) -> list[str]:
     ]
 
 
-EXPERIMENT = Experiment("turns", "Tokens, latency and recall over 20 turns", 1, 2 * TURNS, trial, report)
+EXPERIMENT = Experiment("turns", "Tokens, latency and recall over 20 turns", 3, 2 * TURNS, trial, report)
 
 if __name__ == "__main__":
     raise SystemExit(EXPERIMENT.main())

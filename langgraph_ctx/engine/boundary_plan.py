@@ -56,19 +56,20 @@ class BoundaryPlan:
 
 
 def plan_boundary(terms: Terms) -> BoundaryPlan:
-    essentials = terms.task + terms.newest
-    spare = max(terms.share - essentials, min(terms.floor, terms.room - essentials))
-    held = _held(terms)
-    size = sum(terms.earlier[at] for at in held)
-    essentials += size
-    fullest = max(int(terms.room * limits.FULLEST), terms.history.digest + terms.history.recent) + terms.notes
-    spare = max(min(spare - size // 2, fullest - essentials), min(terms.floor, spare))
+    history, held = terms.history, _held(terms)
+    for_held = sum(terms.earlier[at] for at in held)
+    essentials = terms.task + terms.newest + for_held
+    least = min(terms.floor, terms.room - essentials)
 
-    recent = _recent(terms, held, min(terms.history.recent - terms.newest, (spare - terms.floor) // 2))
-    size = sum(terms.earlier[at] for at in recent)
-    wanted = terms.history.digest + terms.notes - min(terms.task, terms.history.digest // 2) // 2
-    digest = min(spare - size, max(wanted, terms.floor))
-    return BoundaryPlan(held | recent, digest, digest_at_most=terms.room - essentials - size)
+    shared = terms.share - terms.task - terms.newest - int(for_held * limits.DIGEST_PAYS_FOR_HELD)
+    fullest = max(int(terms.room * limits.FULLEST), history.digest + history.recent) + terms.notes
+    spare = max(min(shared, fullest - essentials), least)
+
+    recent = _recent(terms, held, min(history.recent - terms.newest, (spare - terms.floor) // 2))
+    for_recent = sum(terms.earlier[at] for at in recent)
+    wanted = history.digest + terms.notes - int(min(terms.task, history.digest) * limits.DIGEST_PAYS_FOR_TASK)
+    digest = min(spare - for_recent, max(wanted, terms.floor))
+    return BoundaryPlan(held | recent, digest, digest_at_most=terms.room - essentials - for_recent)
 
 
 def _held(terms: Terms) -> frozenset[int]:

@@ -42,7 +42,8 @@ LEAST_OPENING = 14  # a user message must open the request, if only one that say
 LEAST_DIGEST = 0.1  # even beside a large recall
 # A step that binds the work stays whole if it fits in this much, with the task, the newest step and those before it.
 WITH_REQUEST, WITH_MARKED, WITH_SKILLS, WITH_OFFER = 0.65, 0.65, 0.5, 0.15
-FULLEST = 0.85  # the digest fills the window no further than this beside such steps
+FULLEST = 0.8  # the digest fills the window no further than this
+DIGEST_PAYS_FOR_HELD, DIGEST_PAYS_FOR_TASK = 1 / 2, 1 / 4  # of their size; the rest comes from the room to grow
 STANDING_RULES, STANDING_RULES_FRAME = 1 / 6, 50  # the user's rules may take this much, even from a recall
 
 # A summarizer
@@ -62,7 +63,7 @@ MEMORIES, DOCUMENTS = Allowance(0.15, 600), Allowance(0.25, 1_500)
 LARGEST_FIRST_HIT = 1 / 2  # the best memory or passage is offered beyond its allowance, up to this
 
 # Recall within a task
-REMINDER, REMINDER_OF_FREE = Allowance(0.12, 1_000), 0.5
+REMINDER, REMINDER_OF_FREE = Allowance(0.12, 1_000), 1 / 3
 REMINDER_LOOKBACK = 3  # steps: what the agent named in these, it is not just turning to
 
 # The provider's count
