@@ -5,7 +5,6 @@ from langgraph_ctx.compress.digest.layout import Listing
 from langgraph_ctx.compress.digest.reminders import about, turned_to
 from langgraph_ctx.compress.digest.story import Story
 from langgraph_ctx.compress.digest.units import Unit
-from langgraph_ctx.compress.fitting import fullest
 from langgraph_ctx.engine import limits
 from langgraph_ctx.engine.outside import past_of, sources_of
 from langgraph_ctx.engine.results import Ordered, Reminder
@@ -44,14 +43,10 @@ def reminder(ordered: Ordered, free: int) -> Reminder | None:
         story = Story(past.sources, [*sources_of(call, earlier), *newest])
         choice = Choice(story, thread.count, draft.text, limit - thread.count(tagged("retrieved", OPENING)))
         choice.take_in_order(unit for unit in missing if not story.is_replaced(unit) and not choice.is_shown(unit))
-        written: dict[str, set[Unit]] = {}
 
-        def block(first: int) -> str:
-            chosen = {unit for group in choice.groups[:first] for unit in group}
-            text = tagged("retrieved", f"{OPENING}\n{Listing(story, chosen, thread.site.handle).sources_alone()}")
-            written[text] = chosen
-            return text
+        def block(chosen: set[Unit]) -> str:
+            return tagged("retrieved", f"{OPENING}\n{Listing(story, chosen, thread.site.handle).sources_alone()}")
 
-        text = fullest(block, len(choice.groups), limit, thread.count)
-    entries = sorted({unit.source.entry for unit in written.get(text, ())}, key=lambda entry: entry.seq)
+        text, units = choice.written(block, limit)
+    entries = sorted({unit.source.entry for unit in units}, key=lambda entry: entry.seq)
     return Reminder(text, entries) if entries else None

@@ -117,7 +117,7 @@ def test_the_interval_is_wilsons():
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS, ids=lambda experiment: experiment.name)
 def test_the_published_counts_are_those_of_the_saved_results(experiment, tmp_path, capsys):
-    (saved,) = harness.RESULTS.glob(f"SmolLM2*/{experiment.name}.json")
+    (saved,) = harness.RESULTS.glob(f"granite*/{experiment.name}.json")
     (tmp_path / saved.name).write_bytes(saved.read_bytes())
     assert experiment.main(["--model", "any", "--replot", "--out", str(tmp_path)]) == 0
     page = (Path(__file__).parents[2] / "docs" / "experiments.md").read_text()

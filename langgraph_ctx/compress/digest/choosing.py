@@ -2,7 +2,8 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 from langgraph_ctx.compress.digest.story import Story, text_of
 from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit
@@ -26,11 +27,18 @@ _RAMBLING = frozenset({Kind.THOUGHT, Kind.REPLY, Kind.WRITTEN, Kind.OUTPUT, Kind
 _ALWAYS_NEW = frozenset({Kind.BINDING, Kind.SAID, Kind.CHANGE, Kind.RUN})  # to say or do a thing twice is news
 
 
+class _Group(NamedTuple):
+    """A unit with all that it needs and that no earlier group has."""
+
+    units: list[Unit]
+    cost: int
+
+
 class Choice:
-    """`groups` are best first. Each comes with all that it needs, so any opening part of them makes a true digest."""
+    """Units are taken best first, in groups, so that any opening part of them makes a true digest."""
 
     def __init__(self, story: Story, count: Count, shown: str, limit: int) -> None:
-        self.groups: list[list[Unit]] = []
+        self._groups: list[_Group] = []
         self.left = limit
         self._story, self._count = story, count
         self._chosen: set[Unit] = set()
@@ -60,6 +68,20 @@ class Choice:
             else:
                 misses = 0 if self._take(unit, floor) else misses + 1
 
+    def written(self, write: Callable[[set[Unit]], str], limit: int) -> tuple[str, set[Unit]]:
+        """The text and its units. Sizes are estimates until they are laid out, so the last groups may have to go."""
+        groups = list(self._groups)
+        while True:
+            chosen = {unit for group in groups for unit in group.units}
+            text = write(chosen)
+            over = self._count(text) - limit
+            if over <= 0:
+                return text, chosen
+            if not groups:
+                return "", set()
+            while groups and over > 0:
+                over -= groups.pop().cost
+
     def _value(self, judge: Worth, unit: Unit, worth: float) -> float:
         value = worth * judge.density(unit, self._tokens(unit), self._terms)
         return value * fade(self._taken[unit.source], SATED_AFTER) if unit.kind in _RAMBLING else value
@@ -80,7 +102,7 @@ class Choice:
         if not group or self.left - cost < floor:
             return False
         self.left -= cost
-        self.groups.append(group)
+        self._groups.append(_Group(group, cost))
         self._chosen.update(group)
         self._sources |= sources
         self._headers |= headers
@@ -111,7 +133,7 @@ def _lines(text: str) -> Iterable[str]:
     return filter(None, map(str.strip, text.splitlines()))
 
 
-def choose(story: Story, worth: Worth, count: Count, shown: str, limit: int) -> list[list[Unit]]:
+def choose(story: Story, worth: Worth, count: Count, shown: str, limit: int) -> Choice:
     """`shown` is the text that stays in the window."""
     worths: dict[Unit, float] = {}
     for source in story.outside:
@@ -123,7 +145,7 @@ def choose(story: Story, worth: Worth, count: Count, shown: str, limit: int) -> 
     choice.take_best(worth, {unit: value for unit, value in worths.items() if unit.kind is Kind.SAID}, USER_SHARE)
     choice.take_in_order(_changes(story), CHANGES_SHARE)
     choice.take_best(worth, worths)
-    return choice.groups
+    return choice
 
 
 def _binding(story: Story, candidates: Collection[Unit]) -> list[Unit]:

@@ -63,10 +63,12 @@ class Listing:
         """What was skipped is summed up in as much detail as its share allows."""
         gaps = [line for line in lines if isinstance(line, list)]
         allowed = max(MERGED_SHARE * self._length, MERGED_AT_LEAST)
-        for detail in reversed(Detail):
-            merged = [self._merged(skipped, detail) for skipped in gaps]
-            if sum(map(len, merged)) <= allowed:
+        merged = [self._merged(skipped, Detail.CHANGES) for skipped in gaps]
+        for detail in (Detail.COUNTS, Detail.SUBJECTS):
+            fuller = [self._merged(skipped, detail) for skipped in gaps]
+            if sum(map(len, fuller)) > allowed:
                 break
+            merged = fuller
         for line in lines:
             if text := (merged.pop(0) if isinstance(line, list) else line):
                 yield text

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit
-from langgraph_ctx.compress.digest.wording import is_assent, revises, standing_rules
+from langgraph_ctx.compress.digest.wording import is_assent, revises
 
 PLAN_OUTLASTS, SHORT_REQUEST = 3, 0.25  # further requests, and how much of one a few words are
 LEAST_PLAN = 2  # items of a list
@@ -80,7 +80,7 @@ class Story:
                 *(self.last_change.get(target) for target in source.targets),
             ]
             wanted = [one.heading for one in later if one and one.heading and one.entry.seq > source.entry.seq]
-        elif unit.kind is Kind.SAID and standing_rules(unit.text):
+        elif unit.is_rule:
             wanted = self._revisions(unit)
         elif source in self.answers and is_list(text_of(source)):  # it may be a plan that was refused
             wanted = self.answers[source].units[:1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
+from langgraph_ctx.compress.digest.wording import standing_rules
 from langgraph_ctx.search.words import keywords, names
 from langgraph_ctx.window.ledger import Entry
 
@@ -56,7 +57,7 @@ class Unit:
     @cached_property
     def terms(self) -> tuple[str, ...]:
         """Its words and its names."""
-        return (*map(sys.intern, keywords(self.text)), *self.names)
+        return tuple(dict.fromkeys((*map(sys.intern, keywords(self.text)), *self.names)))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -67,6 +68,10 @@ class Unit:
         """Those by which the same content is known again, wherever it is quoted."""
         stripped = (line.strip() for line in self.text.splitlines())
         return tuple(line for line in stripped if len(line) >= TELLING_LINE)
+
+    @cached_property
+    def is_rule(self) -> bool:
+        return self.kind is Kind.SAID and bool(standing_rules(self.text))
 
     def stands_in(self, text: str) -> bool:
         """Whether the text has it as a digest would write it."""

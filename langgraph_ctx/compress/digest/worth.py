@@ -1,13 +1,12 @@
 """What each unit is worth to a model that must go on with the work. Little of it depends on any language."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from langgraph_ctx.compress.digest.past import Past
 from langgraph_ctx.compress.digest.story import Story
 from langgraph_ctx.compress.digest.units import Kind, Source, Unit
-from langgraph_ctx.compress.digest.wording import standing_rules
 from langgraph_ctx.search.words import keywords
 
 
@@ -49,22 +48,25 @@ FEW_TOKENS = 8  # keeps a tiny unit from seeming dense
 ROWS_HALVED_AFTER = 12  # far down a list, a row is unlikely to be the one
 
 
+class _Rarities(dict[str, float]):
+    """1 for a word of one source, and near 0 for one that is in all."""
+
+    def __init__(self, spread: Mapping[str, int], sources: int) -> None:
+        self._spread, self._all = spread, max(sources, 1) + 1
+
+    def __missing__(self, word: str) -> float:
+        self[word] = 1 - math.log(self._spread.get(word, 1), self._all)
+        return self[word]
+
+
 class Worth:
     def __init__(self, story: Story, past: Past, query: str) -> None:
-        self._story, self._spread, self._holders = story, past.spread, past.holders
-        self._sources = max(len(story.outside), 1)
-        self._rarities: dict[str, float] = {}
+        self._story, self._holders = story, past.holders
+        self.rarity = _Rarities(past.spread, len(story.outside)).__getitem__
         self._asked = frozenset(keywords(query))
         self._last_use: dict[str, int] = {}  # by name or line
         for source in story.sources:
             self._last_use.update(dict.fromkeys(_used_in(source), source.entry.seq))
-
-    def rarity(self, word: str) -> float:
-        """1 for a word of one source, and near 0 for one that is in all."""
-        if word not in self._rarities:
-            share = self._spread.get(word, 1) / (self._sources + 1)
-            self._rarities[word] = math.log(share) / math.log(1 / (self._sources + 1))
-        return self._rarities[word]
 
     def of_source(self, source: Source) -> dict[Unit, float]:
         """For each of its units that deserves any room: the worth of what it says, whatever its length."""
@@ -80,16 +82,17 @@ class Worth:
             bearing = min(sum(map(self.rarity, wanted.intersection(unit.terms))), 1.0)
             if unit.kind is Kind.ROUTINE and not use and source.heading and source.heading.kind is not Kind.READ:
                 continue  # a build's or a test's progress
-            if unit.kind is Kind.SAID and standing_rules(unit.text):
+            if unit.is_rule:
                 worth, halved_after = RULE
             worth *= fade(self._story.now - source.entry.seq, halved_after)
             worth *= (1 + FOR_USE * min(use + in_use / 2, 1.0)) * (1 + FOR_REQUEST * bearing)
             worths[unit] = worth * _by_place(unit, use)
         return worths
 
-    def density(self, unit: Unit, tokens: int, shown: Collection[str]) -> float:
+    def density(self, unit: Unit, tokens: int, shown: set[str]) -> float:
         """How much it says for its size, given the words that are `shown` already."""
-        told = sum(self.rarity(term) * (REPEATED if term in shown else 1.0) for term in unit.terms)
+        repeated = sum(map(self.rarity, shown.intersection(unit.terms)))
+        told = sum(map(self.rarity, unit.terms)) - (1 - REPEATED) * repeated
         return (told + REPEATED) / (tokens + FEW_TOKENS)
 
     def _use(self, found: Iterable[str], source: Source) -> float:

@@ -7,10 +7,8 @@ from langgraph_ctx.compress.digest.choosing import choose
 from langgraph_ctx.compress.digest.layout import Listing
 from langgraph_ctx.compress.digest.past import Past
 from langgraph_ctx.compress.digest.story import Story
-from langgraph_ctx.compress.digest.units import Kind, Source
-from langgraph_ctx.compress.digest.wording import standing_rules
+from langgraph_ctx.compress.digest.units import Source, Unit
 from langgraph_ctx.compress.digest.worth import Worth
-from langgraph_ctx.compress.fitting import fullest
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.window.ledger import Entry, Handle
 from langgraph_ctx.window.tags import defuse, tagged
@@ -40,13 +38,12 @@ class Steps:
     def write(self, limit: int, also_shown: str = "") -> str:
         story = Story(self.past.sources, self.staying)
         worth = Worth(story, self.past, self.query)
-        groups = choose(story, worth, self.count, f"{self.shown}\n{also_shown}", int(limit * OVERDRAWN))
+        choice = choose(story, worth, self.count, f"{self.shown}\n{also_shown}", int(limit * OVERDRAWN))
 
-        def listing(first: int) -> str:
-            chosen = {unit for group in groups[:first] for unit in group}
+        def listing(chosen: set[Unit]) -> str:
             return Listing(story, chosen, self.handle).whole(self.places, self.past.forgotten)
 
-        return fullest(listing, len(groups), limit, self.count)
+        return choice.written(listing, limit)[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,5 +87,5 @@ def write_digest(material: Material, limit: int) -> str:
 
 def rules_size(past: Past, count: Count) -> int:
     """What the user's standing rules would take."""
-    said = (unit.text for source in past.sources for unit in source.units if unit.kind is Kind.SAID)
-    return sum(count(text) + PER_RULE for text in set(said) if standing_rules(text))
+    rules = {unit.text for source in past.sources if source.speaker for unit in source.units if unit.is_rule}
+    return sum(count(text) + PER_RULE for text in rules)
