@@ -63,7 +63,7 @@ MEMORIES, DOCUMENTS = Allowance(0.15, 600), Allowance(0.25, 1_500)
 LARGEST_FIRST_HIT = 1 / 2  # the best memory or passage is offered beyond its allowance, up to this
 
 # Recall within a task
-REMINDER, REMINDER_OF_FREE = Allowance(0.12, 1_000), 1 / 3
+REMINDER, REMINDER_OF_FREE = Allowance(0.12, 1_000), 0.5
 REMINDER_LOOKBACK = 3  # steps: what the agent named in these, it is not just turning to
 
 # The provider's count

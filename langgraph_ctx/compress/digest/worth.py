@@ -36,7 +36,7 @@ RULE = Fading(12.0, 1_000)  # for words of the user's that read as a standing ru
 OWN_WORDS = frozenset({Kind.BINDING, Kind.SAID, Kind.REPLY, Kind.THOUGHT, Kind.WRITTEN})
 
 # Each of these multiplies a unit's worth by up to one more than itself.
-FOR_USE = 2.0  # the agent went on to use its names or lines
+FOR_USE = 3.0  # the agent went on to use its names or lines
 FOR_REQUEST = 1.0  # it has the words of the request, or of the call that fetched it
 FOR_OPENING = 1.0  # a reply opens with its conclusion
 
