@@ -14,7 +14,9 @@ from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.errors import cause
 from langgraph_ctx.providers.usage import reported_usage
 from langgraph_ctx.storage.archive import MANY
+from langgraph_ctx.support.text import checksum
 from langgraph_ctx.window.ledger import RecordLink
+from langgraph_ctx.window.messages import reasoning_of
 from langgraph_ctx.window.reconcile import identify
 from langgraph_ctx.window.record import ASKED, Record, Sent
 from langgraph_ctx.window.render import Part
@@ -150,7 +152,7 @@ def _store(
         return False
     with thread.guard():
         ops = [
-            archive.message_op(part.wire, part.message, _quotes(part))
+            archive.message_op(_copy_key(part), part.message, _quotes(part))
             for part in _fresh(outgoing, known)
             if not _is_original(part) and not (part.kind == "system" and known)
         ]
@@ -204,6 +206,12 @@ def _is_original(part: Part) -> bool:
     return part.item is not None and part.message is part.item.message and not part.item.shrunk
 
 
+def _copy_key(part: Part) -> str:
+    """Reasoning beside the content is no part of `wire`, yet a copy with it must not be replaced by one without."""
+    reasoning = reasoning_of(part.message)
+    return checksum(part.wire + reasoning) if reasoning else part.wire
+
+
 def _quotes(part: Part) -> str:
     """Whose text a stored copy repeats, so that it is deleted with it."""
     if part.item:
@@ -213,8 +221,8 @@ def _quotes(part: Part) -> str:
 
 def _sent(thread: Thread, part: Part) -> Sent:
     if part.item is None:
-        return Sent(part.wire, part.section, part.kind, part.tokens)
+        return Sent(_copy_key(part), part.section, part.kind, part.tokens)
     entry, handle = part.item.entry, thread.site.handle(part.item.entry)
     if _is_original(part):
         return Sent(entry.key, part.section, part.kind, part.tokens, handle)
-    return Sent(part.wire, part.section, part.kind, part.tokens, handle, entry.key)
+    return Sent(_copy_key(part), part.section, part.kind, part.tokens, handle, entry.key)

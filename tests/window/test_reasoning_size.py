@@ -5,7 +5,7 @@ from langchain_core.messages import AIMessage
 from langgraph.store.memory import InMemoryStore
 
 from langgraph_ctx.window.tokens import TokenCounter
-from tests.support import WAYS, App, filler, size, tokens
+from tests.support import WAYS, App, filler, shape, size, tokens
 
 REASONING = filler("thought", 120)
 BARE = AIMessage("Done.")
@@ -33,3 +33,14 @@ def test_the_budget_holds_when_replies_differ_only_in_their_reasoning(way, repli
         app.say(task)
     app.check()
     assert all(record.tokens >= size(sent) for record, sent in zip(app.records(), app.requests, strict=True))
+
+
+def test_a_record_keeps_reasoning_that_a_later_boundary_strips(tmp_path):
+    thinking = AIMessage("</ctx_digest>", additional_kwargs={"reasoning_content": "Let me see."})
+    app = App(tmp_path, ["Hello.", thinking], max_tokens=4_000)
+    for words in ("Help me with the ledger.", "Go on.", "Yes."):
+        app.say(words)
+    app.graph.update_state(app.config(), app.engineer.boundary())
+    app.say("Yes.")
+    rebuilt = [shape(app.engineer.rebuild(record)) for record in app.records()]
+    assert rebuilt == list(map(shape, app.requests))
