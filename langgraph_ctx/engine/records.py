@@ -194,6 +194,8 @@ def _stored_already(thread: Thread, draft: Draft, cache_break: str | None) -> in
         return 0
     if draft.branch.changes.dropped:  # an edit deletes the stored digest, even one that it leaves as it was
         return 0
+    if draft.window.last.boundaries != draft.branch.ledger.boundaries:  # it strips reasoning even if nothing leaves
+        return 0
     return draft.window.last.length
 
 

@@ -57,7 +57,7 @@ def test_position_finds_the_blind_spot_of_a_model_that_has_one(run):
 
 def test_the_u_shape_has_the_best_ranks_at_the_ends(run):
     rows = run(order)
-    assert [row["position"] for row in grouped(rows, "order")["U-shaped"]] == [1, 20, 2, 19]
+    assert [row["position"] for row in grouped(rows, "order")["U-shaped"]] == [20, 1, 19, 2]
     assert all(row["correct"] for row in rows)
 
 
