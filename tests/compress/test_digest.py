@@ -239,3 +239,8 @@ def test_a_long_run_of_one_character_is_digested(run):
     odd = f"x{run * 200_000}F"
     talk = [HumanMessage("Go."), AIMessage(odd), HumanMessage("Yes.")]
     assert "Go." in written(talk, shell(odd[:90_000], odd[1:90_000] + "F"))
+
+
+def test_rows_without_keys_stand_one_to_a_line():
+    text = written(step("get_series", {"metric": "load", "points": [["14:00", 0.5], ["14:02", 0.7]]}, host="web"))
+    assert "points:\n  [14:00 0.5]\n  [14:02 0.7]" in text

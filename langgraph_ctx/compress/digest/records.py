@@ -93,6 +93,8 @@ class _Cutter:
             yield from self._text(value if isinstance(value, str) else to_json(value), label, parent)
         elif isinstance(value, dict) and value:
             yield from self._record(value, label, parent, depth)
+        elif isinstance(value, list) and value and all(isinstance(row, list) and is_simple(row) for row in value):
+            yield from self._text("\n".join(map(value_text, value)), label, parent)  # a series, or a query's rows
         elif isinstance(value, list) and not all(map(_is_scalar, value)):
             yield from self._list(value, label, parent, depth)
         else:
