@@ -16,13 +16,12 @@ from langgraph_ctx.search.words import is_question
 from langgraph_ctx.window.messages import text_of
 from langgraph_ctx.window.sections import Demand
 from langgraph_ctx.window.tags import defuse
-from langgraph_ctx.window.tokens import Count
+from langgraph_ctx.window.tokens import CHARACTERS_A_TOKEN, Count
 
 # How well the thread's best hit must bear on the request for any of the thread to be recalled.
 RELEVANT_TO_QUESTION, RELEVANT_TO_STATEMENT = 0.25, 0.55
 WEAKEST, WEAKEST_DOCUMENT = 0.2, 0.5  # of the best hit's score
 CLOSE = 0.55  # of the best hit's score. Looser matches seldom hold the answer, and draw a model away from it.
-CHARACTERS_A_TOKEN = 4
 NOTHING = Demand(0, 0)
 
 
