@@ -27,6 +27,9 @@ from evals.masking import Masking
 from langgraph_ctx import ContextEngineer
 from langgraph_ctx.cli.progress import progress
 from langgraph_ctx.errors import BudgetError, ContextError, cause
+from langgraph_ctx.messages.content import Request, calls, role, text_of
+from langgraph_ctx.messages.schemas import Schemas
+from langgraph_ctx.messages.tokens import PER_REQUEST, TokenCounter, clip
 from langgraph_ctx.providers.billing import CACHE_READ, CACHE_WRITE, Bill
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.playback import play, unmanaged
@@ -37,10 +40,6 @@ from langgraph_ctx.reports.terminal import console, inert
 from langgraph_ctx.support.models import chat_model
 from langgraph_ctx.support.scratch import scratch_folder
 from langgraph_ctx.testing import ScriptedModel
-from langgraph_ctx.window.messages import calls, role, text_of
-from langgraph_ctx.window.record import Request
-from langgraph_ctx.window.schemas import Schemas
-from langgraph_ctx.window.tokens import PER_REQUEST, TokenCounter, clip
 
 OUTPUT_PRICE = 5  # of a summary's tokens, where a plain input token costs 1
 SUMMARY_TOKENS = 800

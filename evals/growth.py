@@ -25,10 +25,10 @@ from evals.compare import MANAGERS, Run, count
 from evals.tool_thread import BUDGET, MEGABYTE, STEPS_A_TURN, ToolThread, read_thread, turns_in
 from langgraph_ctx import ContextError, DeltaMessagesState
 from langgraph_ctx.cli.progress import progress
+from langgraph_ctx.messages.tokens import PER_REQUEST
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.support.scratch import scratch_folder
 from langgraph_ctx.testing import ScriptedModel
-from langgraph_ctx.window.tokens import PER_REQUEST
 
 PEER, OURS, OURS_ON_DELTA, DEEPAGENTS = "summarization", "langgraph-ctx", "langgraph-ctx-delta", "deepagents"
 FIFTHS = 5

@@ -20,7 +20,7 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 
 from langgraph_ctx import ContextEngineer, Retrieval
-from langgraph_ctx.memory.long_term import id_of
+from langgraph_ctx.memory.memories import id_of
 from langgraph_ctx.memory.memory import Memory
 from langgraph_ctx.memory.rows import Rows, owner_of
 from langgraph_ctx.storage.folder import FolderStore

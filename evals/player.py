@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from langgraph_ctx import BudgetError, ContextEngineer, ContextError
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.billing import Bill
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.playback import Watch, play
 from langgraph_ctx.support.scratch import scratch_folder
-from langgraph_ctx.window.tokens import TokenCounter
 
 
 class Player:

@@ -23,8 +23,8 @@ from evals.player import Player, new_player
 from langgraph_ctx import ContextError, Request
 from langgraph_ctx.cli.progress import progress
 from langgraph_ctx.errors import cause
+from langgraph_ctx.messages.content import text_of
 from langgraph_ctx.support.models import chat_model
-from langgraph_ctx.window.messages import text_of
 
 INSTRUCTION = "Answer the last question from the conversation so far, in a few words."
 LONGEST_ANSWER = 4  # words

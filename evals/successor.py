@@ -21,12 +21,12 @@ from evals.compare import MANAGERS, Run, fixed_tokens, read_all
 from evals.labelled import read_rows
 from langgraph_ctx import BudgetError, ContextError, Request
 from langgraph_ctx.cli.progress import progress
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.playback import play, unmanaged
 from langgraph_ctx.replay.usable import Context, visible
 from langgraph_ctx.support.scratch import scratch_folder
 from langgraph_ctx.support.text import single_spaced
-from langgraph_ctx.window.tokens import TokenCounter
 
 COMPARED = ("masking", "langgraph-ctx")
 LAYOUT = 'lines of {"run", "call", "facts": [{"kind", "evidence": [["a quotation", "one near it"]]}]}'

@@ -8,8 +8,8 @@ from langchain_core.tools import BaseTool, StructuredTool
 
 from evals.compare import read_all
 from langgraph_ctx import ContextError
+from langgraph_ctx.messages.content import text_of
 from langgraph_ctx.support.text import single_spaced
-from langgraph_ctx.window.messages import text_of
 
 BUDGET = 12_000
 MEGABYTE = 10**6

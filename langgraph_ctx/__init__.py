@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from langgraph_ctx.errors import ContextWarning as ContextWarning
     from langgraph_ctx.memory.memory import Citation as Citation
     from langgraph_ctx.memory.memory import Memory as Memory
+    from langgraph_ctx.messages.content import Request as Request
+    from langgraph_ctx.messages.content import keep_whole as keep_whole
     from langgraph_ctx.prompting.rules import Rule as Rule
     from langgraph_ctx.providers.table import Provider as Provider
     from langgraph_ctx.search.settings import Retrieval as Retrieval
@@ -18,9 +20,7 @@ if TYPE_CHECKING:
     from langgraph_ctx.settings import Compaction as Compaction
     from langgraph_ctx.state import ContextState as ContextState
     from langgraph_ctx.state import DeltaMessagesState as DeltaMessagesState
-    from langgraph_ctx.window.messages import keep_whole as keep_whole
-    from langgraph_ctx.window.record import Record as Record
-    from langgraph_ctx.window.record import Request as Request
+    from langgraph_ctx.storage.records import Record as Record
 
 _HOMES = {
     "Budget": "settings",
@@ -34,11 +34,11 @@ _HOMES = {
     "Citation": "memory.memory",
     "Memory": "memory.memory",
     "Provider": "providers.table",
-    "Record": "window.record",
-    "Request": "window.record",
+    "Record": "storage.records",
+    "Request": "messages.content",
     "Retrieval": "search.settings",
     "Rule": "prompting.rules",
-    "keep_whole": "window.messages",
+    "keep_whole": "messages.content",
 }
 __all__ = list(_HOMES)
 __getattr__ = loader(__name__, _HOMES)

@@ -21,15 +21,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from langgraph_ctx.engineer import ContextEngineer
 from langgraph_ctx.errors import ContextError, Warnings, cause
+from langgraph_ctx.messages.content import calls, is_error, text_of, to_json
+from langgraph_ctx.messages.entries import identify_all
+from langgraph_ctx.messages.schemas import RECALL_TOOL
+from langgraph_ctx.messages.tags import quoted
+from langgraph_ctx.messages.tokens import Count, clip
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.support import private_api
 from langgraph_ctx.support.models import chat_model
-from langgraph_ctx.window.formats import load_state
-from langgraph_ctx.window.messages import calls, is_error, text_of, to_json
-from langgraph_ctx.window.reconcile import identify_all
-from langgraph_ctx.window.schemas import RECALL_TOOL
-from langgraph_ctx.window.tags import quoted
-from langgraph_ctx.window.tokens import Count, clip
+from langgraph_ctx.thread.models import load_state
 
 __all__ = ["create_coordinator_graph"]
 

@@ -1,58 +1,51 @@
-"""The front door."""
+"""`ContextEngineer`: the settings, the ways in, and the calls on what was stored."""
 
 import asyncio
-import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.documents import Document
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.config import get_config
 from langgraph.prebuilt import ToolNode
 from langgraph.store.base import BaseStore
 
+from langgraph_ctx.adapters import stored_thread
 from langgraph_ctx.adapters.attach import attach
 from langgraph_ctx.adapters.attached_node import Declared
-from langgraph_ctx.adapters.bound import BoundModel
 from langgraph_ctx.adapters.bound_calls import ONLY_WITH_TOOLS, Bound
+from langgraph_ctx.adapters.bound_model import BoundModel
 from langgraph_ctx.adapters.model_tools import OurTools
-from langgraph_ctx.adapters.site import running
-from langgraph_ctx.adapters.stored_thread import (
-    Secret,
-    delete_checkpoints,
-    naming_the_node,
-    scrub,
-    store_of,
-    transcript,
-)
+from langgraph_ctx.adapters.run import Run
+from langgraph_ctx.adapters.stored_thread import Secret
 from langgraph_ctx.adapters.thread_access import RunningThread
 from langgraph_ctx.adapters.wired import Wiring
-from langgraph_ctx.engine.forgetting import forget
-from langgraph_ctx.engine.services import Fallback, Services, Settings
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.memory.long_term import LongTermMemory
+from langgraph_ctx.messages.content import Request
+from langgraph_ctx.messages.notes import notes_markdown
+from langgraph_ctx.messages.schemas import OUR_TOOLS
 from langgraph_ctx.prompting.folder import load_prompt
 from langgraph_ctx.prompting.rules import RuleSource
 from langgraph_ctx.providers.table import Provider, checked
 from langgraph_ctx.providers.usage import input_limit
 from langgraph_ctx.search.settings import Retrieval
 from langgraph_ctx.settings import Budget, Compaction
-from langgraph_ctx.state import boundary_request
+from langgraph_ctx.state import RemovalUpdate, boundary_request
 from langgraph_ctx.storage.archive import Archive
+from langgraph_ctx.storage.records import Record
 from langgraph_ctx.storage.store import named_store
 from langgraph_ctx.strategies import Strategy, Structured, Summarize
 from langgraph_ctx.support.models import chat_model
 from langgraph_ctx.support.private_api import Builder
-from langgraph_ctx.window.formats import removal_update
-from langgraph_ctx.window.notes import notes_markdown
-from langgraph_ctx.window.reconcile import ident_of
-from langgraph_ctx.window.record import Record, Request
-from langgraph_ctx.window.schemas import OUR_TOOLS
+from langgraph_ctx.support.text import id_text
+from langgraph_ctx.thread.services import Fallback, Services, Settings
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
@@ -79,6 +72,7 @@ class ContextEngineer:
         on_record: Called with each call's record, for logs and metrics.
         provider: Whose rules a request follows, where the model does not show it: a name, or a `Provider`.
         extractor: A chat model or its name. It takes lasting facts from the user's messages, in the background.
+        serde: The serializer of a checkpointer that encrypts. Only a process that runs no graph has to give it.
     """
 
     def __init__(
@@ -101,6 +95,7 @@ class ContextEngineer:
         on_record: Callable[[Record], None] | None = None,
         provider: str | Provider | None = None,
         extractor: Any = None,
+        serde: SerializerProtocol | None = None,
     ) -> None:
         budget = budget or Budget()
         if ttl is not None and (not isinstance(ttl, timedelta) or ttl <= timedelta(0)):
@@ -125,6 +120,7 @@ class ContextEngineer:
             on_record=on_record,
             provider=checked(provider),
             extractor=_extractor(extractor),
+            serde=serde,
         )
         self._services = Services(self._settings)
         self._tools = OurTools(self._services)
@@ -185,10 +181,9 @@ class ContextEngineer:
 
     def subagents(self, subagents: Sequence[Any]) -> list[Any]:
         """For `create_deep_agent(subagents=...)`: copies of the subagents that have our middleware too."""
-        from langgraph_ctx.adapters.deep_agents import covered
-        from langgraph_ctx.adapters.middleware import ContextMiddleware
+        from langgraph_ctx.adapters.middleware import covered
 
-        return covered(subagents, self.middleware(), ContextMiddleware)
+        return covered(subagents, self.middleware())
 
     def node(
         self, *, tools: Sequence[Any] = (), system: str | BaseMessage | None = None, name: str = "context"
@@ -228,7 +223,7 @@ class ContextEngineer:
 
     def documents(self, query: str) -> list[Document]:
         """The passages of `Retrieval.documents` that bear on the query, best first, each with its `source`."""
-        hits = self._services.knowledge.documents(self._services.stores.for_run(running().store), query)
+        hits = self._services.knowledge.documents(self._run_store(), query)
         return [Document(hit.text, metadata={"source": hit.source.removeprefix("document ")}) for hit in hits]
 
     # Steering a thread
@@ -238,8 +233,8 @@ class ContextEngineer:
         return {"ctx": boundary_request(focus, by="app")}
 
     def remove(self, *message_ids: str) -> dict[str, Any]:
-        """A state update that removes messages from the thread. Unlike `RemoveMessage`, it reaches evicted ones."""
-        return {"ctx": removal_update([ident_of(str(message_id)) for message_id in message_ids])}
+        """A state update that removes messages from this branch. Unlike `RemoveMessage`, it reaches evicted ones."""
+        return RemovalUpdate(self.messages_key, list(map(str, message_ids)))
 
     def notes_markdown(self, state: Mapping[str, Any]) -> str:
         """The notes in a thread's state, such as `graph.get_state(config).values`, as Markdown."""
@@ -249,11 +244,11 @@ class ContextEngineer:
 
     def transcript(self, graph: Any, config: RunnableConfig) -> list[BaseMessage]:
         """Every original message of the thread, in order, without digests or recalls. For a chat UI."""
-        return transcript(self._services, graph, config, graph.get_state(config).values)
+        return stored_thread.transcript(self._services, graph, config, graph.get_state(config).values)
 
     async def atranscript(self, graph: Any, config: RunnableConfig) -> list[BaseMessage]:
         values = (await graph.aget_state(config)).values
-        return await asyncio.to_thread(transcript, self._services, graph, config, values)
+        return await asyncio.to_thread(stored_thread.transcript, self._services, graph, config, values)
 
     def records(self, thread: object) -> list[Record]:
         """The record of each of the thread's calls, oldest first."""
@@ -266,42 +261,31 @@ class ContextEngineer:
     def scrub(
         self, graph: Any, config: RunnableConfig, secret: Secret, *, as_node: str | None = None
     ) -> RunnableConfig:
-        """Takes a secret out of the thread's state and all that is stored of it, and returns the new state's config.
+        """Takes a secret out of every checkpoint of the thread and all that is stored of it. Returns its config.
 
         `secret` is a text or a compiled pattern, which becomes "[removed]", or a function such as `redact` takes.
-        `as_node` is for `update_state`, which needs it if parallel nodes ran last.
+        `as_node` is for a server's `update_state`, which needs it if parallel nodes ran last.
         """
-        update = scrub(self._services, graph, config, graph.get_state(config).values, secret)
-        with naming_the_node():
-            return cast(RunnableConfig, graph.update_state(config, update, as_node))
+        return stored_thread.scrub(self._services, graph, config, secret, as_node)
 
     async def ascrub(
         self, graph: Any, config: RunnableConfig, secret: Secret, *, as_node: str | None = None
     ) -> RunnableConfig:
-        values = (await graph.aget_state(config)).values
-        update = await asyncio.to_thread(scrub, self._services, graph, config, values, secret)
-        with naming_the_node():
-            return cast(RunnableConfig, await graph.aupdate_state(config, update, as_node))
+        return await asyncio.to_thread(self.scrub, graph, config, secret, as_node=as_node)
 
     def forget(
         self, *, thread: object = None, user: object = None, graph: Any = None, checkpoints: bool = False
     ) -> None:
-        """Deletes a thread's or a user's text from the store and every index.
+        """Deletes a thread's or a user's text from the store and every index, or raises.
 
         `graph`, which may be a `RemoteGraph`, says whose store. With `checkpoints`, its threads are deleted too.
+        Of a thread that the user shares with others, only their own turns go.
         """
-        if thread is None and user is None:
+        if id_text(thread) is None and id_text(user) is None:
             raise ContextError("Say what to forget: forget(thread=...) or forget(user=...).")
         if checkpoints and graph is None:
             raise ContextError("To delete checkpoints, say whose: forget(..., graph=graph, checkpoints=True).")
-        if graph is None:
-            stores = self._services.stores.all()
-        else:
-            stores = [store] if (store := store_of(self._services, graph)) else []
-        also = functools.partial(delete_checkpoints, graph) if checkpoints else None
-        forget(
-            self._services, stores, None if thread is None else str(thread), None if user is None else str(user), also
-        )
+        stored_thread.forget(self._services, graph, id_text(thread), id_text(user), checkpoints)
 
     def _archive(self, thread: str) -> Archive:
         """Of several graphs' stores, the one last used that has the thread."""
@@ -309,9 +293,15 @@ class ContextEngineer:
         return next((archive for archive in first if archive.use()), last)
 
     def _store(self) -> BaseStore | None:
-        stores = self._services.stores
-        store = stores.for_run(running().store)
-        return stores.only() if store is None else store
+        store = self._run_store()
+        return self._services.stores.only() if store is None else store
+
+    def _run_store(self) -> BaseStore | None:
+        """That of the graph that is running, if one is."""
+        try:
+            return Run(self._services, get_config()).store
+        except RuntimeError:
+            return self._services.stores.for_run(None)
 
 
 def _limit(max_tokens: int | None, model: Any, budget: Budget) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from langgraph_ctx.compress.strategy import Strategy
 from langgraph_ctx.errors import ContextError
-from langgraph_ctx.window.sections import SECTIONS
+from langgraph_ctx.messages.sections import SECTIONS
 
 MOST_KEPT = 0.8  # of the room, for the digest and the newest steps together
 DEFAULT_DIGEST, LEAST_DEFAULT_DIGEST = 0.48, 0.35

@@ -3,16 +3,17 @@
 import functools
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired, TypedDict
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AnyMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
 
+from langgraph_ctx.messages.entries import hash_of_id
+from langgraph_ctx.messages.notes import merge_notes
 from langgraph_ctx.support.text import printable
-from langgraph_ctx.window.formats import boundary_update, merge_context
-from langgraph_ctx.window.ledger import BoundaryRequest
-from langgraph_ctx.window.notes import merge_notes
+from langgraph_ctx.thread.models import BoundaryRequest, Removal, ThreadState, dump_state, merge_context
 
 MAX_FOCUS = 1_000  # characters
 REDUCERS = {"ctx": merge_context, "ctx_notes": merge_notes}
@@ -20,7 +21,27 @@ REDUCERS = {"ctx": merge_context, "ctx_notes": merge_notes}
 
 def boundary_request(focus: str, by: str) -> dict[str, Any]:
     """An update for the `ctx` key, which the next call answers with a boundary."""
-    return boundary_update(BoundaryRequest(uuid.uuid4().hex[:12], printable(focus[:MAX_FOCUS]), by))
+    return dump_state(ThreadState(boundary=BoundaryRequest(uuid.uuid4().hex[:12], printable(focus[:MAX_FOCUS]), by)))
+
+
+class RemovalUpdate(dict[str, Any]):
+    """A state update that removes messages, wherever they are by now.
+
+    On its own it also writes to the message channel, which is all that a graph has whose agents are subgraphs.
+    LangGraph reads an update by its `items`. Merged into another with `**`, it leaves that one's messages alone.
+    """
+
+    def __init__(self, messages_key: str, ids: Sequence[str]) -> None:
+        self._key, self._ids = messages_key, ids
+        self._removal = Removal(uuid.uuid4().hex[:12], tuple(map(hash_of_id, ids)))
+        super().__init__(ctx=dump_state(ThreadState(removals=(self._removal,))))
+
+    def items(self) -> Any:
+        # Removing an id that the channel no longer has would raise, so each is given a blank first.
+        blanks = [{"role": "user", "content": "", "id": name} for name in self._ids]
+        ctx = dump_state(ThreadState(removals=(replace(self._removal, reached_channel=True),)))
+        own = {self._key: [*blanks, *(RemoveMessage(id=name) for name in self._ids)], "ctx": ctx}
+        return (dict(super().items()) if self._key in self else {**self, **own}).items()
 
 
 class OurChannels(TypedDict):

@@ -17,7 +17,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import PrivateAttr
 
-from langgraph_ctx.window.record import Request
+from langgraph_ctx.messages.content import Request
 
 __all__ = ["ScriptedModel", "tool_call"]
 

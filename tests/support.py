@@ -274,9 +274,9 @@ def stored_bytes(folder):
 
 def shorten_volumes(monkeypatch, size=8, reach=4_000, sources=24):
     """Makes a short thread take the paths of a long one."""
-    for module in ("storage.volumes", "engine.outside", "memory.thread_index"):
+    for module in ("storage.volumes", "nodes.evicted_history", "memory.thread_index"):
         monkeypatch.setattr(f"langgraph_ctx.{module}.SIZE", size)
-    for module in ("compress.digest.past", "engine.outside"):
+    for module in ("compress.digest.past", "nodes.evicted_history"):
         monkeypatch.setattr(f"langgraph_ctx.{module}.MOST_SOURCES", sources)
     for module in ("search.passages", "memory.thread_index"):
         monkeypatch.setattr(f"langgraph_ctx.{module}.MAX_BULK", reach)

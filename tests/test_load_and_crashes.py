@@ -12,9 +12,9 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from evals import kill_worker
 from langgraph_ctx import ContextEngineer, ContextWarning, DeltaMessagesState
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.storage.folder import FolderStore
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from langgraph_ctx.window.tokens import TokenCounter
 from tests.support import WORDS_ALONE, App, filler, look, size, steps, text
 
 

@@ -12,7 +12,7 @@ from langgraph.store.memory import InMemoryStore
 from evals.experiments.facts import SYSTEM, Fact
 from evals.experiments.harness import Row, verdict
 from langgraph_ctx import ContextEngineer
-from langgraph_ctx.window.record import Record
+from langgraph_ctx.storage.records import Record
 
 USER = "user"
 

@@ -12,9 +12,9 @@ from evals.experiments.facts import Fact, draw, remark, small_reply
 from evals.experiments.figures import accuracy_bars, bars, grouped, mean, share
 from evals.experiments.harness import Experiment, Lab, Row
 from langgraph_ctx import Budget, Compaction
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.usage import reported_usage
 from langgraph_ctx.strategies import Selective, Summarize
-from langgraph_ctx.window.tokens import TokenCounter
 
 TURNS, FACTS, BUDGET = 50, 20, 800
 METHODS = ("whole history", "structured", "selective", "summarization", "structured + recall")

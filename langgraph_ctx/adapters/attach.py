@@ -14,12 +14,12 @@ from langgraph.types import Command
 from langgraph_ctx.adapters.attached_node import Declared, NodeRun
 from langgraph_ctx.adapters.guard import guarded, withholding_rules
 from langgraph_ctx.adapters.model_tools import OurTools
-from langgraph_ctx.engine.services import Services
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.nodes import pipeline
 from langgraph_ctx.state import REDUCERS, OurChannels
 from langgraph_ctx.support import private_api
 from langgraph_ctx.support.private_api import Builder
+from langgraph_ctx.thread.services import Services
 
 _MARK = "langgraph_ctx"  # in the metadata of an attached node
 

@@ -1,6 +1,5 @@
 """Runs an app's own LLM node, unedited, on the window instead of the whole channel."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,20 +9,20 @@ from typing import Any, Protocol
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_ctx.adapters.digest_place import place_digest
+from langgraph_ctx.adapters.location import open_call
 from langgraph_ctx.adapters.node_output import NodeOutput
-from langgraph_ctx.adapters.site import locate, open_call, running
+from langgraph_ctx.adapters.observer import ModelWatcher, watch_models
+from langgraph_ctx.adapters.run import running
 from langgraph_ctx.adapters.state_fields import messages_of, whole_state, with_field
-from langgraph_ctx.adapters.watcher import ModelWatcher, watch_models
-from langgraph_ctx.engine import limits
-from langgraph_ctx.engine.exchange import Exchange, Measured, OwnRequest
-from langgraph_ctx.engine.results import Inputs
-from langgraph_ctx.engine.services import Services
-from langgraph_ctx.engine.thread import Thread
-from langgraph_ctx.nodes.pipeline import prepare
+from langgraph_ctx.calls.exchange import Exchange, Measured, OwnRequest
+from langgraph_ctx.calls.records import Ending
+from langgraph_ctx.messages.schemas import RECALL_TOOL, tools_size
+from langgraph_ctx.messages.tokens import PER_REQUEST
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.draft import Inputs
 from langgraph_ctx.providers.delivery import as_drafted
-from langgraph_ctx.window.schemas import RECALL_TOOL, tools_size
-from langgraph_ctx.window.tokens import PER_REQUEST
+from langgraph_ctx.thread.services import Services
+from langgraph_ctx.thread.thread import Thread
 
 current_run: ContextVar["NodeRun | None"] = ContextVar("langgraph_ctx_node_run", default=None)
 
@@ -86,9 +85,9 @@ class NodeRun(ModelWatcher):
         watch_models(current_run)
         self.services, self.declared, self._state, self._config = services, declared, state, config
         messages = messages_of(state, services.settings.messages_key)
-        thread = open_call(services, locate(services, config, may_reset=True), config, messages)
+        self._location = open_call(services, config, messages)
         base = Inputs(state=whole_state(services.settings, config, state), context=running().context)
-        self.exchange = Exchange(thread, self._guess(thread, base), functools.partial(prepare, config))
+        self.exchange = self._location.exchange(self._guess(self._location.thread, base))
         self._calls: list[WindowCall] = []
         self._largest = 0  # tokens of the largest request in which the window may have been written out
         own, draft = set(map(id, self.exchange.inputs.system)), self.exchange.draft
@@ -163,10 +162,10 @@ class NodeRun(ModelWatcher):
             *earlier, last = [call for call in self._calls if call.is_answered] or self._calls
             _record(earlier)
             self.exchange = last.exchange
-            ours = self.exchange.finish(last.reply, last.seen)
+            outcome = self.exchange.finish(last.reply, last.seen)
         else:
-            ours = self.exchange.finish(self.reply, self.seen, self._measured())
-        place_digest(self.exchange, self._config)
+            outcome = self.exchange.finish(self.reply, self.seen, self._measured())
+        ours = self._location.save(self.exchange, outcome)
         return NodeOutput(self.exchange, self.given, self._config).joined(output, ours)
 
     def _measured(self) -> Measured | None:
@@ -188,4 +187,4 @@ class NodeRun(ModelWatcher):
 def _record(calls: Sequence[WindowCall]) -> None:
     for call in calls:
         if call.is_answered:
-            call.exchange.record(call.reply, call.seen)
+            call.exchange.record(Ending(call.reply), call.seen)

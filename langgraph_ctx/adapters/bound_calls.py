@@ -1,9 +1,8 @@
 """One call of `engineer.bind`'s model: with the window of an attached node, or on its own, on any messages."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
@@ -16,22 +15,21 @@ from langchain_core.runnables.config import merge_configs
 
 from langgraph_ctx.adapters.attached_node import Binding, NodeRun, current_run
 from langgraph_ctx.adapters.guard import tool_nodes
+from langgraph_ctx.adapters.location import open_call
 from langgraph_ctx.adapters.model_tools import OurTools
-from langgraph_ctx.adapters.site import locate, open_call, running
+from langgraph_ctx.adapters.observer import ModelWatcher
+from langgraph_ctx.adapters.run import running
 from langgraph_ctx.adapters.state_fields import whole_state
-from langgraph_ctx.adapters.watcher import ModelWatcher
-from langgraph_ctx.engine.exchange import Exchange, OwnRequest
-from langgraph_ctx.engine.results import Inputs
-from langgraph_ctx.engine.services import Services
+from langgraph_ctx.calls.exchange import Exchange, OwnRequest
 from langgraph_ctx.errors import BudgetError
-from langgraph_ctx.nodes.pipeline import prepare
+from langgraph_ctx.messages.content import Request, leading_system, role, strings, wire_hash
+from langgraph_ctx.messages.schemas import COMPACT_TOOL, tools_size
+from langgraph_ctx.messages.tokens import PER_REQUEST
+from langgraph_ctx.nodes.draft import Inputs
 from langgraph_ctx.providers.dialects import members
 from langgraph_ctx.providers.marked_model import marking
 from langgraph_ctx.support import private_api
-from langgraph_ctx.window.messages import leading_system, role, strings, wire_hash
-from langgraph_ctx.window.record import Request
-from langgraph_ctx.window.schemas import COMPACT_TOOL, tools_size
-from langgraph_ctx.window.tokens import PER_REQUEST
+from langgraph_ctx.thread.services import Services
 
 T = TypeVar("T")
 
@@ -124,6 +122,10 @@ class BoundCall(ABC):
     @abstractmethod
     def ended(self, reply: BaseMessage | None) -> None: ...
 
+    @abstractmethod
+    def broke_off(self, error: Exception) -> None:
+        """For a stream that fails once it has begun. `send` has seen to any earlier failure."""
+
     def finish(self, output: Any) -> None:
         self.ended(output if isinstance(output, BaseMessage) else self._replies.last)
 
@@ -145,6 +147,9 @@ class _AsGiven(BoundCall):
     def ended(self, reply: BaseMessage | None) -> None:
         """The node's own watcher follows it."""
 
+    def broke_off(self, error: Exception) -> None:
+        """The watcher sees this too."""
+
 
 class _Fitted(BoundCall):
     """A window, between messages that are sent as they are."""
@@ -159,6 +164,9 @@ class _Fitted(BoundCall):
 
     async def asend(self, handler: Callable[[Any, Request], Awaitable[T]]) -> T:
         return await self.exchange.asend(self.bound.model, lambda model, sent: handler(model, self._whole(sent)))
+
+    def broke_off(self, error: Exception) -> None:
+        self.exchange.failed(error, self.seen)
 
     def _whole(self, sent: Request) -> Request:
         if not (self._before or self._after):
@@ -187,7 +195,7 @@ class _InWindow(_Fitted):
         self.is_answered = False
         binding = bound.binding(system, run.declared.runnable_tools, self._around + given.tokens)
         if not _is_fitted(self.exchange.inputs, binding):
-            self.exchange.refit(binding.inputs(self.exchange.inputs))
+            self.exchange.fit(binding.inputs(self.exchange.inputs))
         run.began(self, binding)
 
     def ended(self, reply: BaseMessage | None) -> None:
@@ -202,18 +210,18 @@ class _OnItsOwn(_Fitted):
         services, config, lead = bound.services, given.config, leading_system(given.messages)
         end = len(given.messages) - leading_system(reversed(given.messages[lead:]))
         self._after = given.messages[end:]  # a closing instruction
-        site = locate(services, config, may_rewrite=False, follows_send=False)
-        site = replace(site, node=site.node or "model", channel=f"{site.node}/", stateless=True)
-        thread = open_call(services, site, config, given.messages[lead:end])
-        ours = _runnable_here(bound, config) if thread.has_store else ()
+        self._location = open_call(services, config, given.messages[lead:end], stateless=True)
+        # Our tools read the archive, or else the graph's own messages.
+        can_read = self._location.thread.has_archive or services.settings.messages_key in private_api.channels(config)
+        ours = _runnable_here(bound, config) if can_read else ()
         state = whole_state(services.settings, config, {})
-        base = Inputs(state=state, context=running().context, is_side_call=is_side_call)
+        base = Inputs(state=state, context=running().context, is_side_call=is_side_call, stands_alone=True)
         inputs = bound.binding(given.messages[:lead], ours, self._around + given.tokens).inputs(base)
-        self.exchange = Exchange(thread, inputs, functools.partial(prepare, config))
+        self.exchange = self._location.exchange(inputs)
 
     def ended(self, reply: BaseMessage | None) -> None:
         exchange = self.exchange
-        exchange.finish(reply, self.seen)
+        self._location.save(exchange, exchange.finish(reply, self.seen))
         if exchange.cuts_request() and not exchange.draft.window.can_recall:
             self.bound.services.warnings.warn(
                 "cut prompt",

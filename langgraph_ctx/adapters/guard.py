@@ -8,12 +8,12 @@ from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.prebuilt import ToolNode
 
-from langgraph_ctx.adapters.site import running
+from langgraph_ctx.adapters.run import running
 from langgraph_ctx.adapters.state_fields import whole_state
-from langgraph_ctx.engine.services import Settings
 from langgraph_ctx.prompting.rules import Rule, in_force, withheld
 from langgraph_ctx.support import private_api
-from langgraph_ctx.window.formats import load_state
+from langgraph_ctx.thread.models import load_state
+from langgraph_ctx.thread.services import Settings
 
 _ENFORCES = "ctx_enforces"  # an attribute of a guarded tool node: the rules that it enforces
 
@@ -27,8 +27,8 @@ def rule_against(settings: Settings, config: RunnableConfig, state: Any, tool_na
     """Judged on the state as it is now, which an approval or a resume may have changed since the model's call."""
     if not settings.rules:
         return None
-    saved = load_state(private_api.read(config, ["ctx"]).get("ctx"))
-    window = saved.windows.get(saved.last_node)
+    state_now = load_state(private_api.read(config, ["ctx"]).get("ctx"))
+    window = state_now.windows.get(state_now.last_node)
     rules = in_force(
         settings.rules, whole_state(settings, config, state), running().context, window.calls if window else 1
     )

@@ -1,8 +1,7 @@
 """The pipeline as middleware for `create_agent`, and so for deep agents."""
 
 import asyncio
-import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -12,33 +11,33 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
     OmitFromOutput,
-    PrivateStateAttr,
 )
 from langchain_core.messages import AIMessage, SystemMessage
 from langgraph.config import get_config
 from langgraph.types import Command
 
-from langgraph_ctx.adapters.bound import BoundModel
-from langgraph_ctx.adapters.deep_agents import SUMMARIZERS_NAME, warn_of_uncovered
-from langgraph_ctx.adapters.digest_place import place_digest
+from langgraph_ctx.adapters.bound_model import BoundModel
 from langgraph_ctx.adapters.guard import refusal
-from langgraph_ctx.adapters.later_middleware import LaterMiddleware
+from langgraph_ctx.adapters.location import Location, open_call
 from langgraph_ctx.adapters.model_tools import OurTools
 from langgraph_ctx.adapters.node_output import join_writes
-from langgraph_ctx.adapters.site import locate, open_call, running
-from langgraph_ctx.engine.exchange import Exchange
-from langgraph_ctx.engine.results import Inputs
-from langgraph_ctx.engine.services import Services
-from langgraph_ctx.nodes.pipeline import prepare
+from langgraph_ctx.adapters.observer import LaterMiddleware
+from langgraph_ctx.adapters.run import running
+from langgraph_ctx.calls.exchange import Exchange
+from langgraph_ctx.errors import Warnings
+from langgraph_ctx.messages.content import Request, strings
+from langgraph_ctx.messages.notes import merge_notes
+from langgraph_ctx.nodes.draft import Inputs
 from langgraph_ctx.support import private_api
-from langgraph_ctx.window.formats import merge_context
-from langgraph_ctx.window.messages import strings
-from langgraph_ctx.window.notes import merge_notes
-from langgraph_ctx.window.record import Request
+from langgraph_ctx.thread.models import merge_context
+from langgraph_ctx.thread.services import Services
+
+# `create_deep_agent` puts middleware of this name in place of its own summarizer, also in its default subagent.
+SUMMARIZERS_NAME = "SummarizationMiddleware"
 
 
 class _State(AgentState[Any]):
-    ctx: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, merge_context]]
+    ctx: NotRequired[Annotated[dict[str, Any], OmitFromOutput, merge_context]]  # a copy of the state is an input
     ctx_notes: NotRequired[Annotated[dict[str, Any], OmitFromOutput, merge_notes]]
 
 
@@ -54,62 +53,59 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         subagents = private_api.asking_deep_agent()
         if subagents is None:
             return type(self).__name__
-        warn_of_uncovered(self._services.warnings, subagents, ContextMiddleware)
+        warn_of_uncovered(self._services.warnings, subagents)
         return SUMMARIZERS_NAME
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
-        exchange = self._exchange(request)
+        location, exchange = self._open(request)
         later = LaterMiddleware(exchange, private_api.is_last_middleware(handler))
         while True:
             with later.watching():
                 response = exchange.send(exchange.inputs.model, lambda *sent: handler(_with(request, *sent)))
-                return self._finish(exchange, response, later)
+                return self._finish(location, exchange, response, later)
             later.refit()
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ExtendedModelResponse[Any]:
-        exchange = await asyncio.to_thread(self._exchange, request)
+        location, exchange = await asyncio.to_thread(self._open, request)
         later = LaterMiddleware(exchange, private_api.is_last_middleware(handler))
         while True:
             with later.watching():
                 response = await exchange.asend(exchange.inputs.model, lambda *sent: handler(_with(request, *sent)))
-                return await asyncio.to_thread(self._finish, exchange, response, later)
+                return await asyncio.to_thread(self._finish, location, exchange, response, later)
             await asyncio.to_thread(later.refit)
 
-    def _exchange(self, request: ModelRequest[Any]) -> Exchange:
+    def _open(self, request: ModelRequest[Any]) -> tuple[Location, Exchange]:
         config, services = get_config(), self._services
         theirs = self._ours.apps_own(request.tools)
         self._ours.check_names(theirs)
         # If other middleware has changed the messages, they are not the channel's, and the channel is left alone.
         altered = list(request.state["messages"]) != list(request.messages)
-        thread = open_call(
-            services, locate(services, config, altered=altered, may_reset=True), config, request.messages
-        )
+        location = open_call(services, config, request.messages, altered=altered)
         formats = getattr(request.response_format, "schema_specs", None) or [request.response_format]
         for_format = services.format_tokens([getattr(spec, "schema", None) for spec in formats])
         inputs = Inputs(
             system=[request.system_message] if request.system_message else [],
             tools=theirs,
             our_tools=self._ours.among(request.tools),
-            overhead=max(for_format, thread.window.overhead or 0),
+            overhead=max(for_format, location.thread.window.overhead or 0),
             pinned=list(strings(request.tool_choice)),
             model=request.model.unbound if isinstance(request.model, BoundModel) else request.model,
             state=request.state,
             context=running().context,
         )
-        return Exchange(thread, inputs, functools.partial(prepare, config))
+        return location, location.exchange(inputs)
 
     def _finish(
-        self, exchange: Exchange, response: ModelResponse[Any], later: LaterMiddleware
+        self, location: Location, exchange: Exchange, response: ModelResponse[Any], later: LaterMiddleware
     ) -> ExtendedModelResponse[Any]:
         reply = next((message for message in response.result if isinstance(message, AIMessage)), None)
-        update = exchange.finish(reply, later.seen, later.measured)
-        place_digest(exchange, get_config())
-        if rewrites := update.get("messages"):
-            join_writes(exchange, get_config(), "messages", rewrites)
+        update = location.save(exchange, exchange.finish(reply, later.seen, later.measured))
+        if removals := update.get("messages"):
+            join_writes(exchange, get_config(), "messages", removals)
         return ExtendedModelResponse(response, Command(update=update))
 
 
@@ -131,3 +127,27 @@ def _with(request: ModelRequest[Any], model: Any, sent: Request) -> ModelRequest
     return request.override(
         model=model, system_message=system, messages=messages, tools=sent.tools, model_settings=settings
     )
+
+
+def _is_uncovered(subagent: Mapping[str, Any]) -> bool:
+    """A compiled or remote subagent has its own middleware, and a forked one has its parent's."""
+    is_declared = "runnable" not in subagent and "graph_id" not in subagent and subagent.get("mode") != "fork"
+    return is_declared and not any(isinstance(one, ContextMiddleware) for one in subagent.get("middleware", ()))
+
+
+def covered(subagents: Sequence[Any], middleware: AgentMiddleware[Any, Any, Any]) -> list[Any]:
+    specs = []
+    for spec in subagents:
+        if _is_uncovered(spec):
+            spec = {**spec, "middleware": [*spec.get("middleware", ()), middleware]}
+        specs.append(spec)
+    return specs
+
+
+def warn_of_uncovered(warnings: Warnings, subagents: Sequence[Any]) -> None:
+    if names := [repr(spec.get("name")) for spec in subagents if _is_uncovered(spec)]:
+        warnings.warn(
+            "subagents",
+            f"A deep agent does not pass its middleware on to the subagent {', '.join(names)}, so it has no budget. "
+            "Pass subagents=engineer.subagents([...]) to create_deep_agent.",
+        )

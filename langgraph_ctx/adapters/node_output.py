@@ -10,12 +10,12 @@ from langgraph.channels import LastValue
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Overwrite, Send
 
+from langgraph_ctx.adapters.location import Update
 from langgraph_ctx.adapters.reducers import can_edit
 from langgraph_ctx.adapters.state_fields import as_messages, field_of, with_field
-from langgraph_ctx.engine.commit import Update
-from langgraph_ctx.engine.exchange import Exchange
+from langgraph_ctx.calls.exchange import Exchange
+from langgraph_ctx.messages.content import wire_hash
 from langgraph_ctx.support import private_api
-from langgraph_ctx.window.messages import wire_hash
 
 
 class NodeOutput:
@@ -24,9 +24,11 @@ class NodeOutput:
     def __init__(self, exchange: Exchange, given: Sequence[BaseMessage], config: RunnableConfig) -> None:
         self._exchange, self._given, self._config = exchange, given, config
         self._key = exchange.thread.settings.messages_key
-        self._overwrites = False  # the output replaces the channel, with our rewrites already in it
+        self._overwrites = False  # the output replaces the channel, with our removals already made
+        self._removed: set[str | None] = set()
 
     def joined(self, output: Any, ours: Update) -> Any:
+        self._removed = {removal.id for removal in ours.get(self._key, ())}
         key, output = self._key, self._without_window(output)
         if self._overwrites:
             ours = {name: value for name, value in ours.items() if name != key}
@@ -70,24 +72,25 @@ class NodeOutput:
         resets = _resets(new)
         if echoed and (whole or resets):
             # What the node meant to keep is put back as the channel has it.
-            dropped = given_ids - {message.id for message in echoed}
-            rewritten = {message.id: message for message in self._exchange.rewrites}
-            now = (rewritten.get(message.id, message) for message in channel if message.id not in dropped)
-            return [*new[:resets], *(message for message in now if message.type != "remove"), *new[resets:]]
+            gone = self._removed | (given_ids - {message.id for message in echoed})
+            return [*new[:resets], *(message for message in channel if message.id not in gone), *new[resets:]]
         if len(echoed) in (0, len(given)) or can_edit(self._config, self._key):
             return new
         return returned
 
 
 def _merged(theirs: Update, ours: Update, key: str) -> Update:
+    theirs = dict(theirs.items())  # as LangGraph reads an update
     merged = {**theirs, **ours}
     if key in ours:
-        merged[key] = ours[key] + as_messages(theirs.get(key) or [])
+        merged[key] = [*ours[key], *_listed(theirs.get(key))]
     if theirs.get("ctx"):
         merged["ctx"] = {**theirs["ctx"], **ours["ctx"]}
-    if theirs.get("ctx_notes") and "ctx_notes" in ours:
-        merged["ctx_notes"] = {**ours["ctx_notes"], **theirs["ctx_notes"]}
     return merged
+
+
+def _listed(messages: Any) -> list[Any]:
+    return messages if isinstance(messages, list) else as_messages(messages or [])
 
 
 def join_writes(exchange: Exchange, config: RunnableConfig, key: str, ours: list[Any]) -> None:

@@ -1,38 +1,39 @@
 """What the model's `ctx_recall` tool does in a graph: open a handle, or search all that can be recalled."""
 
-import functools
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
-
-from langgraph_ctx.adapters.site import root_ledger
-from langgraph_ctx.engine.handles import Root, find, history_of, plain
-from langgraph_ctx.engine.kept_state import Caller, callers_ledger
-from langgraph_ctx.engine.own_past import search_own, sought_in
-from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.adapters import guest_state
+from langgraph_ctx.adapters.location import open_graphs_thread
+from langgraph_ctx.adapters.run import Run
 from langgraph_ctx.memory.dates import day_of, with_times
 from langgraph_ctx.memory.recall_pages import open_page, openable, search_rest, show_hits
 from langgraph_ctx.memory.talk_pages import Place
 from langgraph_ctx.memory.thread_search import Hit, best_first, search_whole
-from langgraph_ctx.storage.chain import Chain
+from langgraph_ctx.messages.days import said_at
+from langgraph_ctx.messages.entries import Entry, Handle, Item, identify_all
+from langgraph_ctx.nodes.recall import search_own, sought_in
+from langgraph_ctx.storage.archive import HANDLES
+from langgraph_ctx.storage.chain import Chain, read_chain
 from langgraph_ctx.storage.history import History
-from langgraph_ctx.window.days import said_at
-from langgraph_ctx.window.ledger import Entry, Handle, Ledger, Loss
-from langgraph_ctx.window.tags import is_from_us
+from langgraph_ctx.thread.models import Ledger, Loss
+from langgraph_ctx.thread.site import KEY_DIGITS, LONG_DIGITS, LONG_HANDLE, long_handle
+from langgraph_ctx.thread.thread import Thread
+
+_KEY = re.compile(r"[0-9a-f]{16}")
+_SHORT = re.compile(rf"m?(\d{{1,{LONG_DIGITS - 1}}})")
 
 
-def recall(thread: Thread, config: RunnableConfig, caller: Caller, handle: str, query: str, page: int) -> Any:
+def recall(run: Run, call: Mapping[str, Any], handle: str, query: str, page: int) -> Any:
     if not handle and not query.strip():
         return "Give a handle, such as m12, or a query."
-    with thread.services.warnings.surviving("ctx_recall failed", "The model is told so, and goes on."):
+    with run.services.warnings.surviving("ctx_recall failed", "The model is told so, and goes on."):
+        thread = open_graphs_thread(run.services, run.config)
         with thread.guard():
-            ledger = callers_ledger(thread, caller) if thread.site.stateless else None
-            own = history_of(thread, ledger) if ledger else thread.history(thread.branch)
-            root = functools.partial(_root_history, thread, config)
-            asked = _Asked(thread, ledger or thread.branch.ledger, own, root, query, page)
+            asked = _asked(run, thread, call, query, page)
             answer = asked.open(handle) if handle else asked.search()
             if answer is not None:
                 return answer
@@ -42,39 +43,38 @@ def recall(thread: Thread, config: RunnableConfig, caller: Caller, handle: str, 
     return "That could not be read. Try another handle or other words."
 
 
-def _root_history(thread: Thread, config: RunnableConfig, seq: int) -> History | None:
-    ledger = root_ledger(thread, config, seq)
-    return history_of(thread, ledger) if ledger else None
+def _asked(run: Run, thread: Thread, call: Mapping[str, Any], query: str, page: int) -> "_Asked":
+    """Where the graph has no state of ours, the conversation is that of the model which made the call."""
+    state = None if thread.state.windows else guest_state.callers_state(thread, call)
+    if state is None:
+        return _Asked(run, thread, thread.branch.ledger, thread.history(thread.branch), query, page)
+    thread.site, thread.state = replace(thread.site, owns_channel=False), state
+    ledger = next(iter(state.ledgers.values()))
+    return _Asked(run, thread, ledger, _history_of(thread, ledger), query, page)
 
 
 @dataclass(frozen=True)
 class _Asked:
+    run: Run
     thread: Thread
     ledger: Ledger
     own: History
-    root: Root
     query: str
     page: int
 
     def search(self) -> str:
-        """A guest that was given the outermost graph's digest searches what lies behind that too."""
         thread, knowledge, sought = self.thread, self.thread.services.knowledge, sought_in(self.thread, self.query)
-        similarity = knowledge.thread_similarity(thread.site) if thread.has_store else None
+        similarity = knowledge.thread_similarity(thread.site) if thread.has_archive else None
         hits = search_own(thread, self.own, self.ledger, sought, similarity, bulk=True)
         hits += with_times(search_rest(self.own, thread.cache.passages, self.query), self.ledger.days)
         hits += knowledge.hits(thread.site, sought)
-        behind: dict[Entry, str] = {}
-        if thread.site.is_guest and any(map(is_from_us, thread.messages)) and (history := self.root(0)):
-            behind = {entry: f"m{entry.seq}" for entry in history.outside}
-            hits += search_whole(history, history.outside, self.query)
-        ranked = best_first(hits)
-        return self._shown(ranked, lambda entry: behind.get(entry) or thread.site.handle(entry))
+        return self._shown(best_first(hits), thread.site.handle)
 
     def open(self, handle: str) -> Any:
         """None if the handle names nothing."""
         found = self._find(handle)
         if found is None:
-            return _lost(self.thread.branch.ledger.loss, handle)
+            return _lost(self.ledger.loss, handle)
         history, entry, said = found
         if not self.query.strip():
             return open_page(history, entry, handle, self.page, self._room, self.thread.count, self._unless_today(said))
@@ -86,17 +86,37 @@ class _Asked:
         """With the time at which it was said."""
         thread, place = self.thread, Place.of(plain(handle))
         if place is None:
-            found = find(thread, self.own, handle, self.root)
+            found = self._in_thread(plain(handle))
             if found is None:
                 return None
             history, entry = found
-            return history, entry, said_at(self.ledger.days, entry.seq) if history is self.own else None
+            return history, entry, said_at(self.ledger.days, entry.position) if history is self.own else None
         turn = thread.services.knowledge.past_turn(thread.site, place)
         if turn is None or thread.archive is None:
             return None
         other = replace(thread.archive, thread=turn.thread)
         history = History(other, Chain(), (), (), thread.settings.our_tools, thread.redact)
         return history, Entry("", turn.key, 0), turn.time or None
+
+    def _in_thread(self, handle: str) -> tuple[History, Entry] | None:
+        """Whichever agent of the thread the handle was made for. The short ones are those of the outermost graph."""
+        if _KEY.fullmatch(handle):
+            return self.own, self.own.by_key().get(handle, Entry("", handle, 0))
+        if short := _SHORT.fullmatch(handle):
+            root = None if self.thread.site.owns_channel else self.run.root_ledger()
+            history = _history_of(self.thread, root) if root else self.own
+            entry = history.find(int(short[1]))
+        else:
+            history, entry = self.own, self._by_long_handle(handle) if LONG_HANDLE.fullmatch(handle) else None
+        return (history, entry) if entry else None
+
+    def _by_long_handle(self, handle: str) -> Entry | None:
+        alike = [entry for entry in self.own.entries() if long_handle(entry)[-KEY_DIGITS:] == handle[-KEY_DIGITS:]]
+        archive = self.thread.archive
+        if archive is None or handle in map(long_handle, alike):
+            return max(alike, key=lambda entry: long_handle(entry) == handle, default=None)
+        key = archive.get(HANDLES, [handle]).get(handle)
+        return Entry("", key, 0) if key else None
 
     def _unless_today(self, said: float | None) -> str:
         zone = self.thread.settings.retrieval.zone
@@ -110,7 +130,7 @@ class _Asked:
 
     @property
     def _room(self) -> int:
-        rooms = [window.room for window in self.thread.saved.windows.values() if window.room]
+        rooms = [window.room for window in self.thread.state.windows.values() if window.room]
         return min(rooms, default=self.thread.settings.max_tokens // 2)
 
 
@@ -119,3 +139,16 @@ def _lost(loss: Loss | None, handle: str) -> str | None:
     if loss and number.isdecimal() and len(number) <= len(str(loss.upto)) and int(number) <= loss.upto:
         return f"Messages up to m{loss.upto} were lost with their store. Only what the digest says of them is known."
     return None
+
+
+def plain(handle: str) -> str:
+    """Without what a model may put around it."""
+    return handle.strip().strip("\"'`[]#").lower()
+
+
+def _history_of(thread: Thread, ledger: Ledger) -> History:
+    """Of another node's branch: from the graph's own messages where those have its entries, or else the archive."""
+    evicted = read_chain(thread.archive, ledger.head, Chain()).entries if thread.archive else {}
+    chain = Chain({**evicted, **{entry.id_hash: entry for entry in ledger.live}})
+    at_hand = [Item(Entry(*one[:2], 0), message, one.wire) for message, one in identify_all(thread.messages).values()]
+    return History(thread.archive, chain, (), at_hand, thread.settings.our_tools, thread.redact)

@@ -1,11 +1,10 @@
-"""Finds out what a channel's reducer can do, by trying it on an empty copy."""
+"""Finds out whether a channel's reducer can remove messages, by trying it on an empty copy."""
 
 from typing import Any
 
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from langgraph_ctx.errors import log
 from langgraph_ctx.support import private_api
@@ -16,10 +15,8 @@ _EDITABLE: Recent[Any, bool] = Recent(64)  # by the kind of channel and its redu
 
 def can_edit(config: RunnableConfig, key: str) -> bool:
     channel = private_api.channels(config).get(key)
-    return channel is not None and is_editable(channel)
-
-
-def is_editable(channel: BaseChannel[Any, Any, Any]) -> bool:
+    if channel is None:
+        return False
     return _EDITABLE.get((type(channel), private_api.reducer_of(channel)), lambda: _edits_by_id(channel))
 
 
@@ -28,26 +25,10 @@ def _edits_by_id(channel: BaseChannel[Any, Any, Any]) -> bool:
     try:
         probe = private_api.empty_copy(channel)
         probe.update([[HumanMessage("a", id="1"), HumanMessage("b", id="2"), HumanMessage("c", id="3")]])
-        probe.update([[HumanMessage("d", id="1"), HumanMessage("", id="2"), RemoveMessage(id="2")]])
+        probe.update([[HumanMessage("d", id="1"), RemoveMessage(id="2")]])
         return [(message.id, message.content) for message in probe.get()] == [("1", "d"), ("3", "c")]
     except private_api.MovedError:
         raise
     except Exception:  # the reducer is the app's own
         log.warning("The message channel's reducer failed on an edit, so the channel stays whole.", exc_info=True)
-        return False
-
-
-def can_reset(config: RunnableConfig, key: str) -> bool:
-    channel = private_api.channels(config)[key]
-    kind = (type(channel), private_api.reducer_of(channel), REMOVE_ALL_MESSAGES)
-    return private_api.runs_alone(config) and _EDITABLE.get(kind, lambda: _resets(channel))
-
-
-def _resets(channel: BaseChannel[Any, Any, Any]) -> bool:
-    try:
-        probe = private_api.empty_copy(channel)
-        probe.update([[HumanMessage("a", id="1"), HumanMessage("b", id="2")]])
-        probe.update([[RemoveMessage(id=REMOVE_ALL_MESSAGES), HumanMessage("c", id="3"), HumanMessage("b", id="2")]])
-        return [message.id for message in probe.get()] == ["3", "2"]
-    except Exception:  # the reducer is the app's own, and need not know this removal
         return False

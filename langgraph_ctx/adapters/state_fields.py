@@ -7,9 +7,9 @@ from typing import Any
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_ctx.engine.services import Settings
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.support import private_api
+from langgraph_ctx.thread.services import Settings
 
 
 def field_of(state: Any, key: str) -> Any:

@@ -1,53 +1,207 @@
-"""A thread from outside any run: its transcript, and a scrub of it. `values` is always the thread's state."""
+"""A thread from outside any run: its transcript, `scrub` and `forget`, in a graph here or on a server."""
 
 import re
-import uuid
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage, messages_from_dict
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.errors import InvalidUpdateError
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.adapters.reducers import is_editable
-from langgraph_ctx.adapters.site import running, user_of
+from langgraph_ctx.adapters.run import running, seen_since, user_of
 from langgraph_ctx.adapters.state_fields import as_messages
-from langgraph_ctx.engine.branch import Site
-from langgraph_ctx.engine.forgetting import say_if_traces_remain
-from langgraph_ctx.engine.replacements import REMOVED
-from langgraph_ctx.engine.scrubs import SCRUBBED_DIGEST
-from langgraph_ctx.engine.services import Services
-from langgraph_ctx.engine.thread import Thread
-from langgraph_ctx.errors import ContextError, ContextWarning, cause
-from langgraph_ctx.storage.archive import Archive
-from langgraph_ctx.storage.erasing import redact_stored
-from langgraph_ctx.storage.redaction import Redact, redacted, redacted_message
-from langgraph_ctx.storage.served import ServedStore, delete_thread
-from langgraph_ctx.window.formats import load_state, scrub_update
-from langgraph_ctx.window.ledger import Ledger, Saved, View
-from langgraph_ctx.window.messages import text_of
-from langgraph_ctx.window.reconcile import DIGEST_OPENING
+from langgraph_ctx.compress.views import SHORTENED
+from langgraph_ctx.errors import ContextError, ContextWarning
+from langgraph_ctx.messages.content import text_of
+from langgraph_ctx.messages.tags import is_from_us, tagged
+from langgraph_ctx.migrations.threads import is_old_digest
+from langgraph_ctx.storage import checkpoints, served
+from langgraph_ctx.storage.archive import Archive, threads
+from langgraph_ctx.storage.checkpoints import Cleaner
+from langgraph_ctx.storage.encryption import EncryptedStore
+from langgraph_ctx.storage.redaction import REMOVED, Redact, redacted, redacted_message
+from langgraph_ctx.thread import deletion
+from langgraph_ctx.thread.models import Ledger, load_state, without_our_text
+from langgraph_ctx.thread.services import Services
+from langgraph_ctx.thread.site import Site
+from langgraph_ctx.thread.thread import Thread
 
 Secret = str | re.Pattern[str] | Redact
 CALLERS_LEVEL = 3  # of the stack, from a warning here to the app's line
+MOST_NAMED = 10  # threads, in an error
 
 
-def store_of(services: Services, graph: Any) -> BaseStore | None:
-    if services.settings.store is not None:
-        return services.settings.store
-    return ServedStore(_client(graph)) if _is_remote(graph) else graph.store
+def transcript(services: Services, graph: Any, config: RunnableConfig, values: Any) -> list[BaseMessage]:
+    """Every original message of the branch, in order. `values` is its state."""
+    key = services.settings.messages_key
+    if not isinstance(values, Mapping):  # what an entrypoint of the functional API returned
+        if not isinstance(values, list):
+            raise ContextError("This entrypoint's last result is no list of messages, so it has no transcript.")
+        values = {key: values}
+    state, given = load_state(values.get("ctx")), values.get(key, [])
+    user, ledger = user_of(config, running(), services.warnings), state.ledgers.get(key) or Ledger()
+    site = Site(node="", channel=key, thread=_thread_id(config), user=user, user_id=user)
+    if ledger.head or ledger.loss or ledger.inherited.get("ours") or ledger.inherited.get("originals"):
+        site = replace(site, store=_store_of(services, graph))  # a server's users may not be let read it
+    if saver := _saver_of(graph):
+        site = replace(site, seen_since=partial(seen_since, saver, config, key))
+    messages = list(map(_from_server, given)) if _is_remote(graph) else as_messages(given)
+    return transcript_of(Thread(services, site, messages, state))
 
 
-def delete_checkpoints(graph: Any, thread: str) -> None:
+def transcript_of(thread: Thread) -> list[BaseMessage]:
+    was = thread.state.ledgers.get(thread.site.channel) or Ledger()
+    history, loss, name = thread.history(thread.branch), thread.branch.ledger.loss, thread.site.thread
+    entries = history.entries()
+    with thread.guard():
+        messages = history.as_given(entries)
+    if thread.unreachable and thread.has_store:
+        raise ContextError(f"The archive of thread {name!r} cannot be read ({thread.failure}).")
+    if thread.unreachable or thread.has_just_lost:
+        raise ContextError(
+            f"The first {was.evicted_count} messages of thread {name!r} are in an archive that cannot be read. Pass "
+            "the same `storage` that the thread ran with and, for a copy of a thread, the same user_id. "
+            "If that is lost, the thread's next call goes on without them."
+        )
+    missing = []
+    if loss:
+        missing.append(f"its messages up to m{loss.upto} were lost with their store")
+    if len(messages) < len(entries):
+        missing.append(f"{len(entries) - len(messages)} of its messages were deleted since, or are damaged")
+    if missing:
+        problem = f"The transcript of thread {name!r} is not whole: {', and '.join(missing)}."
+        warnings.warn(problem, ContextWarning, CALLERS_LEVEL + 1)
+    return messages
+
+
+def scrub(
+    services: Services, graph: Any, config: RunnableConfig, secret: Secret, as_node: str | None
+) -> RunnableConfig:
+    """Takes the secret out of the store and out of every checkpoint. If it is interrupted, it can be run again."""
+    redact, thread, store = _as_function(secret), _thread_id(config), _store_of(services, graph, deletes=True)
+    if not _has_thread(graph, thread):
+        raise ContextError(f"Thread {thread!r} has no messages in this graph's checkpointer. Check its thread_id.")
+    cleaner = _cleaner(partial(redacted_message, redact=redact), partial(redacted, redact=redact))
+    if store is not None:
+        deletion.scrub_store(services, store, thread, redact)
+        deletion.say_if_traces_remain(store)
+    services.caches.drop(thread)
+    _rewrite_checkpoints(services, graph, thread, cleaner, as_node)
+    scrubbed: RunnableConfig = graph.get_state(_latest(thread) if _is_remote(graph) else config).config
+    return scrubbed
+
+
+def forget(services: Services, graph: Any, thread: str | None, user: str | None, with_checkpoints: bool) -> None:
+    """The checkpoints come first, or a call could store the thread again from there."""
+    given = services.stores.all() if graph is None else [_store_of(services, graph, deletes=True)]
+    stores = [store for store in given if store is not None]
+    if user is not None and not stores:
+        raise ContextError("This graph has no store, so nothing says which threads are that user's.")
+    if thread is not None and with_checkpoints:
+        for store in stores:
+            Archive(store, thread).use()  # a store that refuses must do so before anything is deleted
+        _delete_checkpoints(graph, thread)
+    unclear: list[str] = []
+    for store in stores:
+        if thread is not None:
+            deletion.forget_thread(services, store, thread)
+        if user is not None:
+            unclear += _forget_user(services, store, user, graph if with_checkpoints else None)
+        deletion.say_if_traces_remain(store)
+    if unclear:
+        raise ContextError(
+            f"All of user {user!r} is forgotten but for {len(unclear)} threads whose records do not say whose turns "
+            f"they hold: {', '.join(map(repr, unclear[:MOST_NAMED]))}. Use forget(thread=...) or scrub on each."
+        )
+
+
+def _forget_user(services: Services, store: BaseStore, user: str, graph: Any) -> list[str]:
+    """Gives the threads that it had to leave."""
+    shares, unclear = deletion.shares_of(store, user)
+    if services.settings.retrieval.scope:  # format 1 listed a thread only under its scope
+        unclear += [name for name, use in threads(store).items() if use.users is None and name not in dict(shares)]
+    for thread, said in shares if graph is not None else ():
+        if said is None:
+            _delete_checkpoints(graph, thread)
+        elif said and _has_thread(graph, thread):
+            _rewrite_checkpoints(services, graph, thread, _cleaner(deletion.blanking(said), lambda value: value), None)
+    deletion.forget_user(services, store, user, shares)
+    return unclear
+
+
+def _cleaner(message: deletion.Rewrite, scalar: Callable[[Any], Any]) -> Cleaner:
+    """Text of ours that a state has may hold the secret in other words, so it is emptied."""
+
+    def clean(one: BaseMessage) -> BaseMessage:
+        is_ours = is_from_us(one) or is_old_digest(one)
+        if is_ours or text_of(one).startswith(SHORTENED):
+            return one.model_copy(update={"content": tagged("digest", REMOVED) if is_ours else f"{SHORTENED}]"})
+        return message(one)
+
+    return Cleaner(clean, scalar, partial(without_our_text, clean=scalar))
+
+
+def _rewrite_checkpoints(services: Services, graph: Any, thread: str, cleaner: Cleaner, as_node: str | None) -> None:
     if _is_remote(graph):
-        delete_thread(_client(graph), thread)
-    elif isinstance(graph.checkpointer, BaseCheckpointSaver):
-        graph.checkpointer.delete_thread(thread)
+        _rewrite_served(services, graph, thread, cleaner, as_node)
+    elif (saver := _saver_of(graph)) and not checkpoints.rewrite_thread(saver, thread, cleaner):
+        warnings.warn(
+            "The old text is still in the checkpointer's SQLite files, since another connection is reading them. "
+            "Call this again when that has ended.",
+            ContextWarning,
+            CALLERS_LEVEL + 1,
+        )
+
+
+def _rewrite_served(services: Services, graph: Any, thread: str, cleaner: Cleaner, as_node: str | None) -> None:
+    """A server lets nobody change a checkpoint. So it is given a clean one, and the earlier ones are deleted."""
+    values, key = graph.get_state(_latest(thread)).values, services.settings.messages_key
+    given = map(_from_server, values.get(key, ()))
+    notes, ctx = values.get("ctx_notes") or {}, cleaner.ours(values.get("ctx") or {})
+    update = {
+        key: [clean for message in given if (clean := cleaner(message)) is not message],
+        "ctx_notes": {**dict.fromkeys(notes), **cleaner(notes)},
+        "ctx": ctx,
+    }
+    graph.update_state(_latest(thread), update, as_node)
+    others = {name: value for name, value in values.items() if name not in update}
+    if left := [name for name, value in others.items() if cleaner(value) != value]:
+        raise ContextError(
+            f"The state of thread {thread!r} still has it under {left[0]!r}. Update that, and try again."
+        )
+    served.delete_earlier_checkpoints(_client(graph), thread)
+
+
+def _delete_checkpoints(graph: Any, thread: str) -> None:
+    if _is_remote(graph):
+        served.delete_thread(_client(graph), thread)
+    elif saver := _saver_of(graph):
+        checkpoints.delete_thread(saver, thread)
+
+
+def _has_thread(graph: Any, thread: str) -> bool:
+    if _is_remote(graph):
+        return bool(graph.get_state(_latest(thread)).values)
+    saver = _saver_of(graph)
+    return saver is not None and any(saver.get(_latest(name)) for name in (thread, checkpoints.spare_of(thread)))
+
+
+def _store_of(services: Services, graph: Any, deletes: bool = False) -> BaseStore | None:
+    if not _is_remote(graph) or services.settings.store is not None:
+        return services.stores.for_run(getattr(graph, "store", None), _saver_of(graph))
+    store = served.ServedStore(_client(graph))
+    if deletes:
+        served.check_reach(store)
+    return EncryptedStore(store, services.settings.serde) if services.settings.serde else store
+
+
+def _saver_of(graph: Any) -> BaseCheckpointSaver[Any] | None:
+    saver = getattr(graph, "checkpointer", None)
+    return saver if isinstance(saver, BaseCheckpointSaver) else None
 
 
 def _is_remote(graph: Any) -> bool:
@@ -60,114 +214,18 @@ def _client(graph: Any) -> Any:
     return graph.sync_client
 
 
-def _opened(services: Services, graph: Any, config: RunnableConfig, values: Any, writes: bool = False) -> Thread:
-    """A server's own copy of a whole channel needs nothing of its store, which its users may not be let read."""
-    key, thread_id = services.settings.messages_key, str(config["configurable"]["thread_id"])
-    if not isinstance(values, Mapping):  # what an entrypoint of the functional API returned
-        values = {key: _returned_messages(values)}
-    saved, given = load_state(values.get("ctx")), values.get(key, [])
-    user = user_of(config, running(), services.warnings)
-    site = Site("", key, thread_id, user=user, user_id=user)
-    if not _is_remote(graph):
-        return Thread(services, replace(site, store=store_of(services, graph)), as_messages(given), saved, {})
-    ledger = saved.ledgers.get(key, Ledger())
-    if ledger.head or ledger.ours or writes:
-        site = replace(site, store=store_of(services, graph))
-    return Thread(services, site, list(map(_from_server, given)), saved, {})
+def _thread_id(config: RunnableConfig) -> str:
+    return str(config["configurable"]["thread_id"])
 
 
-def _returned_messages(value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        raise ContextError("This entrypoint's last result is no list of messages, so it has no transcript.")
-    return value
+def _latest(thread: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": ""}}
 
 
 def _from_server(message: Any) -> BaseMessage:
     if isinstance(message, dict) and "type" in message:
         return messages_from_dict([{"type": message["type"], "data": message}])[0]
     return as_messages([message])[0]
-
-
-def transcript(services: Services, graph: Any, config: RunnableConfig, values: Mapping[str, Any]) -> list[BaseMessage]:
-    """Every original message of the branch, in order."""
-    thread = _opened(services, graph, config, values)
-    history, ledger, name = thread.history(thread.branch), thread.branch.ledger, thread.site.thread
-    entries = history.entries()
-    with thread.guard():
-        messages = history.as_given(entries)
-    if thread.unreachable and thread.has_store:
-        raise ContextError(f"The archive of thread {name!r} cannot be read ({thread.failure}).")
-    if thread.unreachable or thread.branch.archive_lost:
-        raise ContextError(
-            f"The first {ledger.sealed} messages of thread {name!r} are in an archive that cannot be read. Pass the "
-            "same `storage` that the thread ran with and, for a copy of a thread, the same user_id. "
-            "If that is lost, the thread's next call goes on without them."
-        )
-    missing = []
-    if ledger.loss:
-        missing.append(f"its messages up to m{ledger.loss.upto} were lost with their store")
-    if len(messages) < len(entries):
-        missing.append(f"{len(entries) - len(messages)} of its messages were deleted since, or are damaged")
-    if missing:
-        warnings.warn(
-            f"The transcript of thread {name!r} is not whole: {', and '.join(missing)}.", ContextWarning, CALLERS_LEVEL
-        )
-    return messages
-
-
-def scrub(
-    services: Services, graph: Any, config: RunnableConfig, values: Mapping[str, Any], secret: Secret
-) -> dict[str, Any]:
-    """Scrubs the store, and gives the update that scrubs the state."""
-    if not isinstance(values, Mapping) or not (_is_remote(graph) or services.settings.messages_key in graph.channels):
-        raise ContextError("This graph has no message channel to scrub, as in the functional API. Forget the thread.")
-    redact, thread = _as_function(secret), _opened(services, graph, config, values, writes=True)
-    store, name = thread.site.store, thread.site.thread or ""
-    if not thread.messages:
-        raise ContextError(f"Thread {name!r} has no messages in this graph's checkpointer. Check its thread_id.")
-    key = services.settings.messages_key
-    if not _is_remote(graph) and not is_editable(graph.channels[key]):
-        raise ContextError(f"The reducer of {key!r} cannot change a message. Use add_messages, or forget the thread.")
-    update = {
-        key: _scrubbed_messages(thread, redact),
-        "ctx_notes": _scrubbed_notes(values.get("ctx_notes") or {}, redact),
-        "ctx": _without_our_text(thread.saved, redact),
-    }
-    if thread.unreachable:
-        raise ContextError(
-            f"The archive of thread {name!r} cannot be read, so nothing was scrubbed ({thread.failure})."
-        )
-    if store is not None:
-        loss = thread.branch.ledger.loss
-        redact_stored(Archive(store, name), redact, spared=[loss.digest] if loss else [])
-        services.knowledge.scrub_thread(store, name, redact)
-        say_if_traces_remain(store)
-    services.caches.drop(name)
-    return update
-
-
-@contextmanager
-def naming_the_node() -> Iterator[None]:
-    try:
-        yield
-    except InvalidUpdateError as error:
-        raise ContextError(
-            f"The store is scrubbed, but not yet the state ({cause(error)}). Call this again with as_node=, one of the "
-            "nodes that ran last."
-        ) from error
-
-
-def _without_our_text(saved: Saved, redact: Redact) -> dict[str, Any]:
-    """The next call writes the digest and the blocks again."""
-    ledgers = {}
-    for scope, ledger in saved.ledgers.items():
-        views = {
-            key: View(redacted(one.content, redact), redacted(one.calls, redact)) for key, one in ledger.views.items()
-        }
-        digest = SCRUBBED_DIGEST if ledger.digest else ""
-        ledgers[scope] = replace(ledger, revision=ledger.revision + 1, digest=digest, views=views)
-    windows = {node: replace(window, blocks=()) for node, window in saved.windows.items()}
-    return scrub_update(uuid.uuid4().hex, ledgers, windows)
 
 
 def _as_function(secret: Secret) -> Redact:
@@ -178,27 +236,3 @@ def _as_function(secret: Secret) -> Redact:
     if callable(secret):
         return secret
     raise ContextError("Say what to scrub: a text, a compiled pattern that needs a character, or a function of a text.")
-
-
-def _scrubbed_messages(thread: Thread, redact: Redact) -> list[BaseMessage]:
-    """Our own text may hold the secret in other words, so a shrunk copy gives way to its original."""
-    branch = thread.branch
-    originals = {}
-    with thread.guard():
-        shrunk = [item.entry for item in branch.items if item.shrunk]
-        originals = {message.id: message for message in thread.history(branch).as_given(shrunk)}
-    changed = []
-    for message in thread.messages:
-        if branch.digest and message is branch.digest.message and text_of(message).startswith(DIGEST_OPENING):
-            changed.append(message.model_copy(update={"content": SCRUBBED_DIGEST}))
-            continue
-        original = originals.get(message.id, message)
-        clean = redacted_message(original, redact)
-        if clean is not original or redacted_message(message, redact) is not message:
-            changed.append(clean)
-    return changed
-
-
-def _scrubbed_notes(notes: Mapping[str, Any], redact: Redact) -> dict[str, Any]:
-    clean = redacted(notes, redact)
-    return {} if clean is notes else {**dict.fromkeys(notes.keys() - clean.keys()), **clean}

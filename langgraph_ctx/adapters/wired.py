@@ -1,7 +1,6 @@
 """The pipeline as nodes that an app wires in by hand, before its LLM node."""
 
 import asyncio
-import functools
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,23 +10,22 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.prebuilt import ToolNode
 
-from langgraph_ctx.adapters.digest_place import place_digest
 from langgraph_ctx.adapters.guard import guarded, lets_through, tool_nodes, withholding_rules
+from langgraph_ctx.adapters.location import Location, Update, open_call
 from langgraph_ctx.adapters.model_tools import OurTools
-from langgraph_ctx.adapters.site import locate, open_call, running
+from langgraph_ctx.adapters.run import running
 from langgraph_ctx.adapters.state_fields import field_of, messages_of
 from langgraph_ctx.adapters.wired_request import prepared_request
-from langgraph_ctx.engine.commit import Update
-from langgraph_ctx.engine.exchange import Exchange, Prepare
-from langgraph_ctx.engine.results import Inputs
-from langgraph_ctx.engine.services import Services
-from langgraph_ctx.engine.thread import Thread
+from langgraph_ctx.calls.exchange import Exchange
 from langgraph_ctx.errors import ContextError
+from langgraph_ctx.messages.content import Request
 from langgraph_ctx.nodes import pipeline
+from langgraph_ctx.nodes.draft import Inputs
 from langgraph_ctx.prompting.rules import withheld
 from langgraph_ctx.support import private_api
-from langgraph_ctx.window.formats import load_state, pending_update
-from langgraph_ctx.window.record import Request
+from langgraph_ctx.thread.models import ThreadState, dump_state, load_state
+from langgraph_ctx.thread.services import Services
+from langgraph_ctx.thread.thread import Thread
 
 DEFAULT_NAME = "context"
 
@@ -77,10 +75,9 @@ class Wiring:
         declared = self._declared[name]
 
         def run(state: Any, config: RunnableConfig) -> Update:
-            thread = self._thread(name, declared, state, config, may_reset=True)
-            exchange = _exchange(thread, declared.inputs(state), functools.partial(pipeline.prepare, config))
-            place_digest(exchange, config)
-            return exchange.finish_ahead()
+            location = self._open(name, declared, state, config)
+            exchange = location.exchange(declared.inputs(state), own_model=True)
+            return location.save(exchange, exchange.finish_ahead())
 
         async def arun(state: Any, config: RunnableConfig) -> Update:
             return await asyncio.to_thread(run, state, config)
@@ -92,38 +89,38 @@ class Wiring:
 
         def node(stage: str) -> Runnable[Any, Any]:
             def run(state: Any, config: RunnableConfig) -> Update:
-                return self._run_stage(stage, name, self._thread(name, declared, state, config), declared.inputs(state))
+                return self._run_stage(stage, name, self._open(name, declared, state, config), declared.inputs(state))
 
             metadata = self._services.settings.trace_metadata
             return RunnableLambda(run, name=f"context.{stage}").with_config(metadata=metadata)
 
         return [(prefix + stage, node(stage)) for stage in pipeline.STAGES]
 
-    def _run_stage(self, stage: str, name: str, thread: Thread, inputs: Inputs) -> Update:
+    def _run_stage(self, stage: str, name: str, location: Location, inputs: Inputs) -> Update:
         """The call in progress stays in this process. After a restart between two stages it is worked out again."""
+        thread = location.thread
         waiting = thread.carried(_Waiting, name, take=True)
         if stage != pipeline.STAGES[0] and waiting and _is_current(waiting, name, thread):
             progress = waiting.progress
         else:
             progress = pipeline.Progress(thread, inputs)
         if stage == pipeline.STAGES[-1]:
-            return _exchange(progress.thread, progress.inputs, lambda *_: progress.finish()).finish_ahead()
+            progress.thread.site = thread.site  # what may be removed depends on the nodes beside this one
+            exchange = Exchange(progress.thread, progress.inputs, lambda *_: progress.finish(), own_model=True)
+            return location.save(exchange, exchange.finish_ahead())
         progress.run_through(stage)
         token = uuid.uuid4().hex
         thread.carry(name, _Waiting(token, progress))
-        return {"ctx": pending_update(name, token)}
+        return {"ctx": dump_state(ThreadState(pending={name: token}))}
 
-    def _thread(
-        self, name: str, declared: _Declared, state: Any, config: RunnableConfig, may_reset: bool = False
-    ) -> Thread:
+    def _open(self, name: str, declared: _Declared, state: Any, config: RunnableConfig) -> Location:
         if "ctx" not in private_api.channels(config):
             raise ContextError("This graph's state has no 'ctx' key. Let the state class inherit from ContextState.")
         if declared.tools and not self._enforces_rules(declared, config):
             raise ContextError("A rule withholds tools, which ToolNode would still run. Use engineer.tool_node(tools).")
-        site = locate(self._services, config, name, may_reset=may_reset)
-        if site.detached:
+        if private_api.is_sent(config):
             raise ContextError("A context node cannot pass its request on from a Send. Use attach on the LLM node.")
-        return open_call(self._services, site, config, messages_of(state, self._services.settings.messages_key))
+        return open_call(self._services, config, messages_of(state, self._services.settings.messages_key), name)
 
     def _enforces_rules(self, declared: _Declared, config: RunnableConfig) -> bool:
         """By the graph's own tool nodes. If it runs its tools out of sight, one must at least have been made."""
@@ -155,11 +152,7 @@ class Wiring:
         return prepared_request(self._services, node, saved, declared.inputs(state), model)
 
 
-def _exchange(thread: Thread, inputs: Inputs, prepare: Prepare) -> Exchange:
-    return Exchange(thread, inputs, prepare, own_model=True)
-
-
 def _is_current(waiting: _Waiting, name: str, thread: Thread) -> bool:
     began = waiting.progress.thread
-    unchanged = (began.messages, began.notes) == (thread.messages, thread.notes)
-    return unchanged and waiting.token == thread.saved.pending.get(name)
+    unchanged = (began.messages, began.graphs_notes) == (thread.messages, thread.graphs_notes)
+    return unchanged and waiting.token == thread.state.pending.get(name)

@@ -10,39 +10,34 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 
-from langgraph_ctx.adapters.site import locate
+from langgraph_ctx.adapters.location import remember_later
+from langgraph_ctx.adapters.observer import ModelWatcher
+from langgraph_ctx.adapters.run import Run
 from langgraph_ctx.adapters.state_fields import field_of, messages_of
-from langgraph_ctx.adapters.watcher import ModelWatcher
-from langgraph_ctx.engine import limits
-from langgraph_ctx.engine.after_call import after_call
-from langgraph_ctx.engine.branch import Branch, Site
-from langgraph_ctx.engine.draft import Draft
-from langgraph_ctx.engine.exchange import Exchange
-from langgraph_ctx.engine.instructions import instructions
-from langgraph_ctx.engine.outgoing import Ending, Outgoing
-from langgraph_ctx.engine.records import complete_record
-from langgraph_ctx.engine.results import Inputs, Plan, Prepared
-from langgraph_ctx.engine.services import Services
-from langgraph_ctx.engine.thread import Thread
-from langgraph_ctx.engine.toolset import catalogue, with_tools
-from langgraph_ctx.nodes import pipeline
+from langgraph_ctx.calls.exchange import Exchange
+from langgraph_ctx.calls.records import Ending, Outgoing, complete_record
+from langgraph_ctx.messages.content import Request, wire_hash
+from langgraph_ctx.nodes import limits, pipeline
+from langgraph_ctx.nodes.draft import Draft, Inputs, Plan, Prepared
+from langgraph_ctx.nodes.instructions import instructions
+from langgraph_ctx.nodes.toolset import catalogue, with_tools
 from langgraph_ctx.providers.delivery import as_drafted
 from langgraph_ctx.providers.markers import mark
 from langgraph_ctx.support import private_api
-from langgraph_ctx.window.ledger import Ledger, Saved
-from langgraph_ctx.window.messages import wire_hash
-from langgraph_ctx.window.reconcile import reconcile
-from langgraph_ctx.window.record import Request
+from langgraph_ctx.thread.models import ThreadState
+from langgraph_ctx.thread.services import Services
+from langgraph_ctx.thread.site import Site
+from langgraph_ctx.thread.thread import Thread
 
 
-def prepared_request(services: Services, node: str, saved: Saved, inputs: Inputs, model: Any) -> Request:
+def prepared_request(services: Services, node: str, saved: ThreadState, inputs: Inputs, model: Any) -> Request:
     """`node` is the context node that has run."""
     config, key = _config(), services.settings.messages_key
-    site = Site(node, channel=node[: node.rfind("/") + 1] + key)
-    if config:
-        here = locate(services, config, may_rewrite=False, follows_send=False)
-        site = replace(here, node=site.node, channel=site.channel)
-    thread = Thread(services, site, messages_of(inputs.state, key), saved, field_of(inputs.state, "ctx_notes") or {})
+    run = Run(services, config) if config else None
+    site = run.site() if run else Site(node=node, channel="")
+    site = replace(site, node=node, channel=node[: node.rfind("/") + 1] + key, owns_channel="/" not in node)
+    notes = field_of(inputs.state, "ctx_notes")
+    thread = Thread(services, site, messages_of(inputs.state, key), saved, notes, keeps_notes=not site.owns_channel)
     exchange = Exchange(
         thread, replace(inputs, called=model), functools.partial(_prepare_again, config or {}), own_model=True
     )
@@ -50,8 +45,8 @@ def prepared_request(services: Services, node: str, saved: Saved, inputs: Inputs
     is_cacheable = last is None or last.prompt_changes < limits.RESTLESS_PROMPT
     marked = draft.messages if model is None else mark(model, draft.parts, is_cacheable)
     request = Request(draft.delivered(marked), [tool.source for tool in draft.head.tools])
-    if config:
-        _Recorder(exchange, request, marked).watch(config)
+    if run:
+        _Recorder(run, exchange, request, marked).watch(run.config)
     return request
 
 
@@ -67,20 +62,17 @@ def _config() -> RunnableConfig | None:
 def _prepare_again(config: RunnableConfig, thread: Thread, inputs: Inputs) -> Prepared:
     """The request that the context node prepared, from the state alone, with any messages that came after it.
 
-    If those no longer fit, as after a human review, it is fitted for this request alone. The next run of the context
-    node commits a boundary.
+    If those no longer fit, or the past was edited, as in a human review, it is fitted for this request alone. The
+    next run of the context node commits a boundary.
     """
-    window, committed = thread.window, thread.saved.ledgers.get(thread.site.channel, Ledger())
-    ledger, items, digest, changes = reconcile(
-        thread.messages, committed, {}, thread.saved.removed, not thread.site.owns_channel
-    )
-    head, _ = instructions(thread, inputs, items, step=window.calls)
+    window, branch = thread.window, thread.branch
+    head, _ = instructions(thread, inputs, branch.items, step=window.calls)
     thread.count_as(head.provider)
     head = with_tools(
         thread, replace(head, limit=int(head.max_tokens / window.scale)), catalogue(thread, inputs, head), window
     )
-    draft = Draft(head, Branch(ledger, items, digest, changes=changes), window, thread.counter)
-    if draft.free < 0:
+    draft = Draft(head, branch, window, thread.counter)
+    if draft.free < 0 or branch.outdated:
         return pipeline.prepare(config, thread, inputs)
     return Prepared(draft, Plan())
 
@@ -88,9 +80,9 @@ def _prepare_again(config: RunnableConfig, thread: Thread, inputs: Inputs) -> Pr
 class _Recorder(ModelWatcher):
     """Completes the record when the node's model has answered or failed, or else when the node returns."""
 
-    def __init__(self, exchange: Exchange, request: Request, marked: list[BaseMessage]) -> None:
+    def __init__(self, run: Run, exchange: Exchange, request: Request, marked: list[BaseMessage]) -> None:
         super().__init__(request.messages)
-        self._exchange, self._marked, self._done = exchange, marked, False
+        self._node_run, self._exchange, self._marked, self._done = run, exchange, marked, False
 
     def watch(self, config: RunnableConfig) -> None:
         """The callbacks in a node's config are its own, and reach every model that it calls."""
@@ -112,7 +104,7 @@ class _Recorder(ModelWatcher):
     def ended(self, result: Ending) -> None:
         self._done = True
         complete_record(self._exchange.thread, self._exchange.prepared, self._outgoing(), result)
-        after_call(self._exchange.thread, self._exchange.inputs, self._exchange.draft.branch, result.reply)
+        remember_later(self._node_run.config, self._exchange, result.reply)
 
     def _outgoing(self) -> Outgoing:
         """Without cache markers, and with the tools in our form unless the node bound others."""

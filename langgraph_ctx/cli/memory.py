@@ -233,6 +233,7 @@ def _opened(
     from langgraph_ctx.memory.knowledge import Knowledge
     from langgraph_ctx.memory.long_term import LongTermMemory
     from langgraph_ctx.search.settings import Retrieval
+    from langgraph_ctx.storage.encryption import decrypting
     from langgraph_ctx.storage.postgres import SCHEMES, open_postgres
 
     if "://" in storage and not storage.startswith(SCHEMES):
@@ -244,7 +245,8 @@ def _opened(
         conversations=conversations,
     )
     with open_postgres(storage) if "://" in storage else _folder(Path(storage).expanduser(), create) as store:
-        yield LongTermMemory(Knowledge(retrieval, store, None, None, Warnings()), lambda: store)
+        opened = decrypting(store)
+        yield LongTermMemory(Knowledge(retrieval, store, None, None, Warnings()), lambda: opened)
 
 
 def _folder(folder: Path, create: bool) -> "AbstractContextManager[BaseStore]":

@@ -78,7 +78,7 @@ def show(
 
 
 def _count(text: str) -> int:
-    from langgraph_ctx.window.tokens import TokenCounter
+    from langgraph_ctx.messages.tokens import TokenCounter
 
     return TokenCounter().text(text)
 

@@ -105,13 +105,13 @@ def _replay_at(
     budget: int, conversations: Sequence["Conversation"], storage: Path, output: _Output, pricing: "Prices", demo: bool
 ) -> None:
     from langgraph_ctx.cli.progress import progress
+    from langgraph_ctx.messages.content import Request
     from langgraph_ctx.replay import runner
     from langgraph_ctx.replay.demo import DemoWatcher
     from langgraph_ctx.replay.sample import count_calls
     from langgraph_ctx.reports.inspect_page import write_page
     from langgraph_ctx.reports.replay import demo_summary, show, summary
     from langgraph_ctx.reports.terminal import console
-    from langgraph_ctx.window.record import Request
 
     evidence = DemoWatcher()
     with progress("Replaying calls", count_calls(conversations)) as advance:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from langgraph_ctx.window.tokens import Count as Count
+from langgraph_ctx.messages.tokens import Count as Count
 
 T = TypeVar("T")
 

@@ -9,13 +9,13 @@ from itertools import islice
 from typing import Any
 
 from langgraph_ctx.compress import json_columns as columns
-from langgraph_ctx.compress.fitting import Count, fits, fullest, share_out
+from langgraph_ctx.compress.fitting import fits, fullest, share_out
 from langgraph_ctx.compress.json_columns import BOOKKEEPING, Column, Path
 from langgraph_ctx.compress.json_series import Series
 from langgraph_ctx.compress.python_literal import python_literal
 from langgraph_ctx.compress.relevance import query_terms
 from langgraph_ctx.compress.traces import find_traces
-from langgraph_ctx.window.tokens import MOST_CHARS_PER_TOKEN
+from langgraph_ctx.messages.tokens import MOST_CHARS_PER_TOKEN, Count
 
 _DECODER = json.JSONDecoder()
 _NEXT_VALUE = re.compile(r"[^\s,]")

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from langgraph_ctx.compress.fitting import Count, cut_to_width, fits, fullest
+from langgraph_ctx.compress.fitting import cut_to_width, fits, fullest
 from langgraph_ctx.compress.log_format import split_timestamp
 from langgraph_ctx.compress.log_kinds import Kind, Tally, Variant
 from langgraph_ctx.compress.log_lines import LogEntry, LogLayout
 from langgraph_ctx.compress.relevance import is_trouble, query_terms
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.compress.traces import find_traces
+from langgraph_ctx.messages.tokens import Count
 from langgraph_ctx.support.text import lower_in_place, single_spaced, without_hex
 
 _SAMPLE_PLACES = 40

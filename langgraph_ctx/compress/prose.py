@@ -5,11 +5,11 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from langgraph_ctx.compress.fitting import Count
 from langgraph_ctx.compress.passage_ranking import most_relevant
 from langgraph_ctx.compress.sentences import is_menu, is_prose, passage_spans, reads_as_prose
 from langgraph_ctx.compress.spans import Span, fill
 from langgraph_ctx.compress.text import trace_spans
+from langgraph_ctx.messages.tokens import Count
 
 # Shares of the room.
 _TRACES = 8.0

@@ -13,13 +13,13 @@ from langgraph_ctx.compress.digest.wording import standing_rules
 from langgraph_ctx.compress.side_call import ask, input_room
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.errors import log
+from langgraph_ctx.messages.content import readable, role
+from langgraph_ctx.messages.tags import defuse, quoted, tagged
+from langgraph_ctx.messages.tokens import MOST_CHARS_PER_TOKEN, clip
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.search.words import is_substantive, keywords, names
 from langgraph_ctx.support.batches import batches
 from langgraph_ctx.support.text import single_spaced
-from langgraph_ctx.window.messages import readable, role
-from langgraph_ctx.window.tags import defuse, quoted, tagged
-from langgraph_ctx.window.tokens import MOST_CHARS_PER_TOKEN, clip
 
 MAX_CANDIDATES = 400
 ALIKE = 0.8  # of their words: two such messages say the same

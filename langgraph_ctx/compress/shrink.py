@@ -4,13 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from langgraph_ctx.compress.fitting import Count, fits
+from langgraph_ctx.compress.fitting import fits
 from langgraph_ctx.compress.json_bulk import Bulk, find_bulk, without
 from langgraph_ctx.compress.json_columns import TooDeep, columns_of
 from langgraph_ctx.compress.json_data import parse, shrink_json
 from langgraph_ctx.compress.logs import log_layout, shrink_log
 from langgraph_ctx.compress.prose import shrink_prose
 from langgraph_ctx.compress.text import excerpt
+from langgraph_ctx.messages.tokens import Count
 
 # Below this, the legend of a log or of pruned JSON would take the room of what it explains.
 _SMALLEST_STRUCTURED = 80

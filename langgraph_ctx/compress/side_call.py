@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage
 from langgraph.constants import TAG_NOSTREAM
 
+from langgraph_ctx.messages.content import text_of
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.usage import model_name, reported_usage
 from langgraph_ctx.support.timeouts import within
-from langgraph_ctx.window.messages import text_of
-from langgraph_ctx.window.tokens import TokenCounter
 
 SIDE_CALL = "langgraph_ctx:side_call"
 

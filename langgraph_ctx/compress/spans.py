@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from langgraph_ctx.compress.fitting import Count, fullest, share_out
-from langgraph_ctx.window.tokens import MOST_CHARS_PER_TOKEN
+from langgraph_ctx.compress.fitting import fullest, share_out
+from langgraph_ctx.messages.tokens import MOST_CHARS_PER_TOKEN, Count
 
 Span = tuple[int, int]
 Sources = Sequence[tuple[float, Iterator[Span]]]  # each with its share of the room, and its best span first

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from langchain_core.messages import BaseMessage
 
-from langgraph_ctx.window.record import Request
+from langgraph_ctx.messages.content import Request
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ from langgraph_ctx.compress.digest.reading import Reader
 from langgraph_ctx.compress.digest.writing import Steps
 from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.compress.strategy import Job
-from langgraph_ctx.window.ledger import Entry, Item
-from langgraph_ctx.window.messages import readable
-from langgraph_ctx.window.schemas import OUR_TOOLS
-from langgraph_ctx.window.steps import group
+from langgraph_ctx.messages.content import readable
+from langgraph_ctx.messages.entries import Entry, Item
+from langgraph_ctx.messages.schemas import OUR_TOOLS
+from langgraph_ctx.messages.steps import group
 
 
 @dataclass(frozen=True)
@@ -25,5 +25,5 @@ class Structured:
         items = [Item(Entry(str(at), str(at), at), message, "") for at, message in enumerate(job.messages)]
         reader, past = Reader(ToolMarks(ours=frozenset(OUR_TOOLS)), job.count, job.max_tokens), Past(job.max_tokens)
         past.add(source for step in group(items) for source in reader.read(step))
-        steps = Steps(past=past, count=job.count, handle=lambda entry: job.handles[entry.seq], query=job.focus)
+        steps = Steps(past=past, count=job.count, handle=lambda entry: job.handles[entry.position], query=job.focus)
         return steps.write(job.limit)

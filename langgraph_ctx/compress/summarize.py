@@ -12,13 +12,13 @@ from langgraph_ctx.compress.side_call import ask, input_room
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.errors import ContextError, log
+from langgraph_ctx.messages.content import readable, role
+from langgraph_ctx.messages.schemas import Schemas, tools_size
+from langgraph_ctx.messages.tags import defuse, quoted, tagged
+from langgraph_ctx.messages.tokens import TokenCounter, clip
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.providers.usage import model_name
 from langgraph_ctx.support.text import single_spaced
-from langgraph_ctx.window.messages import readable, role
-from langgraph_ctx.window.schemas import Schemas, tools_size
-from langgraph_ctx.window.tags import defuse, quoted, tagged
-from langgraph_ctx.window.tokens import TokenCounter, clip
 
 MAX_CHUNKS = 12
 ASKED_FOR = 2 / 3  # of the limit, since models run over

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from langgraph_ctx.compress.fitting import Count, fits, fullest
+from langgraph_ctx.compress.fitting import fits, fullest
 from langgraph_ctx.compress.relevance import TROUBLE, query_terms
 from langgraph_ctx.compress.spans import Sources, Span, fill
 from langgraph_ctx.compress.traces import find_traces
+from langgraph_ctx.messages.tokens import MOST_CHARS_PER_TOKEN, Count
 from langgraph_ctx.support.text import lower_in_place
-from langgraph_ctx.window.tokens import MOST_CHARS_PER_TOKEN
 
 _MOST_HITS = 300
 _DEFINITION = re.compile(

@@ -9,10 +9,7 @@ from langchain_core.messages import BaseMessage
 from langgraph_ctx.compress.prose import shrink_prose
 from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.compress.text import excerpt
-from langgraph_ctx.support.nested import is_too_deep, plain
-from langgraph_ctx.support.text import printable
-from langgraph_ctx.window.ledger import View
-from langgraph_ctx.window.messages import (
+from langgraph_ctx.messages.content import (
     CUSTOM_OUTPUT,
     MEDIA,
     THINKING,
@@ -29,11 +26,14 @@ from langgraph_ctx.window.messages import (
     to_json,
     unwrapped,
 )
-from langgraph_ctx.window.sections import level
-from langgraph_ctx.window.server_calls import closed, opened, opens
-from langgraph_ctx.window.tags import defuse
-from langgraph_ctx.window.thinking import is_answered
-from langgraph_ctx.window.tokens import PER_CALL, PER_MESSAGE, Count, TokenCounter
+from langgraph_ctx.messages.entries import View
+from langgraph_ctx.messages.sections import level
+from langgraph_ctx.messages.server_calls import closed, opened, opens
+from langgraph_ctx.messages.tags import defuse
+from langgraph_ctx.messages.thinking import is_answered
+from langgraph_ctx.messages.tokens import PER_CALL, PER_MESSAGE, Count, TokenCounter
+from langgraph_ctx.support.nested import is_too_deep, plain
+from langgraph_ctx.support.text import printable
 
 SHORTENED = "[Shortened."
 ASKING = 300  # characters at each end of a request, where what is wanted of a pasted text is said

@@ -12,8 +12,8 @@ from langgraph_ctx.evaluation.history_file import split_query
 from langgraph_ctx.evaluation.outputs import plain
 from langgraph_ctx.inspector.changes import predecessors
 from langgraph_ctx.inspector.recorded import Recorded
+from langgraph_ctx.messages.content import readable, to_json
 from langgraph_ctx.support.text import printable, two_ends
-from langgraph_ctx.window.messages import readable, to_json
 
 
 def case_from(thread: Recorded, number: int) -> dict[str, Any]:

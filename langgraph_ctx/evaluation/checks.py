@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from langgraph_ctx.evaluation.seen import ModelCall, Seen
+from langgraph_ctx.messages.content import to_json
+from langgraph_ctx.messages.schemas import OUR_TOOLS
 from langgraph_ctx.providers.prices import Prices, Rates, Tokens
 from langgraph_ctx.support.blanks import as_seen
 from langgraph_ctx.support.spelling import suggestion
 from langgraph_ctx.support.text import single_spaced
-from langgraph_ctx.window.messages import to_json
-from langgraph_ctx.window.schemas import OUR_TOOLS
 
 Verdict = tuple[bool, str]
 Price = str | Sequence[float]  # dollars for a million tokens: input, output, and optionally cache read and write

@@ -10,7 +10,7 @@ from langgraph_ctx.evaluation.checks import CHECKS, CannotCheck, Price, Subject,
 from langgraph_ctx.evaluation.judging import judge_model, verdict
 from langgraph_ctx.evaluation.outputs import as_outputs, plain, reply_in, tool_calls_in
 from langgraph_ctx.evaluation.seen import SEEN, Seen, Turn
-from langgraph_ctx.window.messages import text_or_json
+from langgraph_ctx.messages.content import text_or_json
 
 Evaluator = Callable[..., Any]
 Feedback = dict[str, Any]

@@ -10,9 +10,9 @@ from langgraph_ctx.errors import ContextError
 from langgraph_ctx.evaluation.case_keys import free_outputs
 from langgraph_ctx.evaluation.checks import CannotCheck, Subject, Verdict, quote
 from langgraph_ctx.evaluation.importing import imported
+from langgraph_ctx.messages.content import text_of, to_json
 from langgraph_ctx.prompting.library import library_prompt
 from langgraph_ctx.support.models import chat_model
-from langgraph_ctx.window.messages import text_of, to_json
 
 
 def judge_model(model: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 from langchain_core.messages import BaseMessage, convert_to_messages, convert_to_openai_messages
 from pydantic import BaseModel
 
+from langgraph_ctx.messages.content import calls, role, text_of, text_or_json, to_json
 from langgraph_ctx.support.json_file import MAX_DEPTH, parse
 from langgraph_ctx.support.text import printable
-from langgraph_ctx.window.messages import calls, role, text_of, text_or_json, to_json
 
 _REPLY_KEYS = ("response", "answer", "output", "reply", "result", "content", "text")
 _NOT_REPLIES = ("messages", "tool_calls", "__interrupt__")

@@ -7,8 +7,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from langgraph_ctx.evaluation.seen import Turn
+from langgraph_ctx.messages.content import is_error, readable
 from langgraph_ctx.support.text import two_ends
-from langgraph_ctx.window.messages import is_error, readable
 
 LONGEST_RESULT = 20_000  # characters that a saved run keeps of one result
 

@@ -18,12 +18,12 @@ from langgraph_ctx.compress.side_call import SIDE_CALL
 from langgraph_ctx.errors import cause
 from langgraph_ctx.evaluation.seen import ModelCall, Seen, Turn
 from langgraph_ctx.evaluation.tool_log import LoggedCall, ToolLog
+from langgraph_ctx.messages.content import calls, is_error, malformed_calls, readable, role, text_of, to_json
+from langgraph_ctx.messages.schemas import Schemas
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.billing import Meter
 from langgraph_ctx.providers.usage import reported_usage
 from langgraph_ctx.support.text import checksum
-from langgraph_ctx.window.messages import calls, is_error, malformed_calls, readable, role, text_of, to_json
-from langgraph_ctx.window.schemas import Schemas
-from langgraph_ctx.window.tokens import TokenCounter
 
 _watching: contextvars.ContextVar[BaseCallbackHandler | None] = contextvars.ContextVar("ctx_watch", default=None)
 register_configure_hook(_watching, inheritable=True)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from langgraph_ctx.incident.state import Json
+from langgraph_ctx.messages.tags import defuse
 from langgraph_ctx.support.text import single_spaced
-from langgraph_ctx.window.tags import defuse
 
 SUMMARY_WORDS = 199
 SHORTEST_QUOTE = 8  # characters: nearly any text contains a shorter one

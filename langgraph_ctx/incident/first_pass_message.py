@@ -7,8 +7,8 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from langgraph_ctx.incident.evidence import Brief, Evidence, stamp
 from langgraph_ctx.incident.sources.names import some_of
+from langgraph_ctx.messages.tags import quoted
 from langgraph_ctx.support.text import two_ends
-from langgraph_ctx.window.tags import quoted
 
 # The brief should arrive whole in a window of 8,000 tokens. The model opens the rest by handle.
 _EVIDENCE_CHARACTERS = 2_200

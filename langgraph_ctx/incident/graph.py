@@ -28,11 +28,11 @@ from langgraph_ctx.incident.steps import Steps
 from langgraph_ctx.incident.tool_node import tool_node
 from langgraph_ctx.incident.tools import CONCLUDE, FIRST_PASS, build_tools
 from langgraph_ctx.incident.waiting import Waiting
+from langgraph_ctx.messages.schemas import FIND_TOOL, NOTE_TOOL, RECALL_TOOL
 from langgraph_ctx.search.settings import Retrieval
 from langgraph_ctx.settings import Budget
 from langgraph_ctx.storage.store import named_store
 from langgraph_ctx.support.models import chat_model
-from langgraph_ctx.window.schemas import FIND_TOOL, NOTE_TOOL, RECALL_TOOL
 
 _PINNED = (FIRST_PASS, "get_metrics", "search_logs", "get_changes", CONCLUDE)
 _LONGEST_WAIT = 86_400

@@ -9,7 +9,7 @@ from langgraph.graph.message import add_messages
 from langgraph.types import Overwrite
 from typing_extensions import TypedDict  # before Python 3.12, Pydantic makes no schema from typing's
 
-from langgraph_ctx.window.notes import merge_notes
+from langgraph_ctx.messages.notes import merge_notes
 
 Json = dict[str, Any]
 

@@ -19,9 +19,9 @@ from langgraph_ctx.errors import explanation, log
 from langgraph_ctx.incident.actions import Namespace, Refused
 from langgraph_ctx.incident.state import IncidentState, next_handle
 from langgraph_ctx.incident.tools import CONCLUDE, FIRST_PASS, NO_SIGN_OF_HEALTH
+from langgraph_ctx.messages.content import body_of, is_error, media_of
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.support.text import printable
-from langgraph_ctx.window.messages import body_of, is_error, media_of
-from langgraph_ctx.window.tokens import TokenCounter
 
 EVIDENCE_TOKENS = 16_000  # evidence is part of every checkpoint
 ASYNC_TIMEOUT = 120.0

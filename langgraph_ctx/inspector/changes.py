@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from langgraph_ctx.inspector.recorded import Recorded
-from langgraph_ctx.window.messages import readable
-from langgraph_ctx.window.record import Record, Sent
+from langgraph_ctx.messages.content import readable
+from langgraph_ctx.storage.records import Record, Sent
 
 LEAD, TAIL = 80, 160  # characters shown before and after the first difference
 _RIVALS = 20  # forks and retries of one call that are compared

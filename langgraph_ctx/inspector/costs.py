@@ -5,7 +5,7 @@ from typing import Any
 
 from langgraph_ctx.providers.billing import CACHE_MINIMUM, CACHE_READ, CACHE_WRITE
 from langgraph_ctx.providers.prices import Prices, Tokens
-from langgraph_ctx.window.record import Record
+from langgraph_ctx.storage.records import Record
 
 PLAIN_INPUT = (
     f"In plain input tokens, one read from the cache counts {CACHE_READ} and one written to it {CACHE_WRITE}. "

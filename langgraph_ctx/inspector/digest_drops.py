@@ -6,8 +6,8 @@ from typing import Any
 
 from langgraph_ctx.compress.digest.layout import GAP
 from langgraph_ctx.inspector.recorded import Recorded
-from langgraph_ctx.window.messages import calls, text_of
-from langgraph_ctx.window.record import Record
+from langgraph_ctx.messages.content import calls, text_of
+from langgraph_ctx.storage.records import Record
 
 _NO_ENTRY = "a digest has room for only part of the past, and has no entry for what was evicted here"
 _FADED = "the last digest had these lines; the new one gives its room to what is newer or matters more"

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langgraph_ctx.engine.records import BOUNDARY
+from langgraph_ctx.calls.records import BOUNDARY
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.inspector.changes import changes, predecessors
 from langgraph_ctx.inspector.costs import (
@@ -22,10 +22,10 @@ from langgraph_ctx.inspector.digest_drops import digest_drops
 from langgraph_ctx.inspector.reasons import Reasons
 from langgraph_ctx.inspector.recorded import Recorded
 from langgraph_ctx.inspector.server_cache import CAPACITY, estimate
+from langgraph_ctx.messages.content import THINKING, calls, role, to_json
 from langgraph_ctx.providers.prices import Prices
 from langgraph_ctx.storage.archive import GONE
-from langgraph_ctx.window.messages import THINKING, calls, role, to_json
-from langgraph_ctx.window.record import Record, Sent
+from langgraph_ctx.storage.records import Record, Sent
 
 REPORT_FORMAT = 1
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from langgraph_ctx.engine.records import TOOLS_CHANGED
-from langgraph_ctx.window.record import Record, Sent
+from langgraph_ctx.calls.records import TOOLS_CHANGED
+from langgraph_ctx.storage.records import Record, Sent
 
 _KEPT = {
     "system": "the system prompt is always sent",

@@ -15,11 +15,12 @@ from pydantic import TypeAdapter
 from langgraph_ctx.errors import ContextError, cause
 from langgraph_ctx.storage import served
 from langgraph_ctx.storage.archive import Archive, threads
+from langgraph_ctx.storage.encryption import decrypting
 from langgraph_ctx.storage.folder import STORE_FILE
 from langgraph_ctx.storage.postgres import SCHEMES, open_postgres
+from langgraph_ctx.storage.records import Record
 from langgraph_ctx.storage.store import scan
 from langgraph_ctx.support import private_api, sqlite_file
-from langgraph_ctx.window.record import Record
 
 _WHAT_TO_GIVE = (
     "Give the folder that the app passes as storage=, a SqliteStore's file, or the URL of Postgres or a server."
@@ -63,6 +64,12 @@ class Recorded:
 @contextmanager
 def open_storage(storage: str, headers: Sequence[str] = ()) -> Iterator[BaseStore]:
     """Read-only, so that a mistyped path creates nothing and a running app is not disturbed."""
+    with _opened(storage, headers) as store:
+        yield decrypting(store)
+
+
+@contextmanager
+def _opened(storage: str, headers: Sequence[str]) -> Iterator[BaseStore]:
     if storage.startswith(SCHEMES):
         with open_postgres(storage, read_only=True) as store:
             yield _BySearch(store)

@@ -12,9 +12,9 @@ from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.inspector.prefix_tree import Piece, PrefixTree
 from langgraph_ctx.inspector.recorded import Recorded
-from langgraph_ctx.window.messages import CALL_BLOCKS, blocks, calls, readable, role, wire_hash
-from langgraph_ctx.window.record import Record, Sent
-from langgraph_ctx.window.tokens import PER_MESSAGE
+from langgraph_ctx.messages.content import CALL_BLOCKS, blocks, calls, readable, role, wire_hash
+from langgraph_ctx.messages.tokens import PER_MESSAGE
+from langgraph_ctx.storage.records import Record, Sent
 
 CAPACITY = 500_000  # tokens
 SHORTEST_RUN = 32  # tokens: moving less than this would not be worth a server's while

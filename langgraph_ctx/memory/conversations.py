@@ -13,7 +13,7 @@ from langgraph.store.base import BaseStore
 
 from langgraph_ctx.memory.dates import day_of, favouring_period
 from langgraph_ctx.memory.talk_index import TalkIndex
-from langgraph_ctx.memory.talk_pages import Pages, Place, note_quoted
+from langgraph_ctx.memory.talk_pages import CONVERSATION, Pages, Place, note_quoted
 from langgraph_ctx.memory.talk_turns import Turn, read, turns_on
 from langgraph_ctx.memory.thread_search import Hit, as_listed, only_asks
 from langgraph_ctx.search.hybrid_index import HybridIndex
@@ -23,7 +23,6 @@ from langgraph_ctx.storage.archive import Archive
 from langgraph_ctx.support.cache import Recent
 from langgraph_ctx.support.text import checksum
 
-CONVERSATION = "conversation:"  # starts the id of a hit
 RECENT, RECENT_WITHOUT_CHROMA = 1_000, 10_000  # turns that this process searches itself
 OF_A_PERIOD = 300  # turns that are read for a question about a time
 MAX_USERS = 16  # whose recent turns are held
@@ -63,20 +62,20 @@ class Conversations:
         if found and thread:
             note_quoted(pages.store, (one.turn.thread for one in found), by=thread)
         hits = [_hit(one, sought) for one in found]
-        return as_listed(hits) if sought.lists else favouring_period(hits, sought)
+        return as_listed(hits) if sought.asks_for_everything else favouring_period(hits, sought)
 
     def find(self, pages: Pages, thread: str | None, sought: Sought) -> list[Found]:
         """None is from `thread` itself."""
         days = pages.days()
         if not days:
             return []
-        if sought.lists:
+        if sought.asks_for_everything:
             listed = _of_period(pages, thread, sought, days)
             chosen = sorted(listed, key=lambda turn: turn.speaker != "user")[:LISTED]
             found = [Found(turn, turn.passages[0]) for turn in chosen if turn.passages]
         else:
             found = self._ranked(pages, thread, sought, days)
-        return self._as_they_stand(pages, found, answered=0 if sought.lists else ANSWERED)
+        return self._as_they_stand(pages, found, answered=0 if sought.asks_for_everything else ANSWERED)
 
     def _ranked(self, pages: Pages, thread: str | None, sought: Sought, days: dict[str, str]) -> list[Found]:
         index, held = TalkIndex(self._vectors, pages), self._held.get(pages.speaker, Held)

@@ -6,9 +6,8 @@ from dataclasses import replace
 from datetime import datetime, tzinfo
 
 from langgraph_ctx.memory.thread_search import Hit, best_first
+from langgraph_ctx.messages.days import Day, said_at
 from langgraph_ctx.search.sought import OTHER_DAYS, Sought
-from langgraph_ctx.window.days import said_at
-from langgraph_ctx.window.ledger import Day
 
 
 def day_of(moment: float, zone: tzinfo) -> str:
@@ -16,7 +15,7 @@ def day_of(moment: float, zone: tzinfo) -> str:
 
 
 def with_times(hits: Sequence[Hit], days: Sequence[Day]) -> list[Hit]:
-    return [replace(hit, time=said_at(days, hit.entry.seq)) if hit.entry else hit for hit in hits]
+    return [replace(hit, time=said_at(days, hit.entry.position)) if hit.entry else hit for hit in hits]
 
 
 def favouring_period(hits: Sequence[Hit], sought: Sought) -> list[Hit]:

@@ -15,9 +15,10 @@ from langgraph_ctx.memory.lineage import Given, with_history
 from langgraph_ctx.memory.memories import Memories, id_of
 from langgraph_ctx.memory.memory import EXTRACTED, Citation, Memory
 from langgraph_ctx.memory.merging import own_words
+from langgraph_ctx.messages.content import text_of
+from langgraph_ctx.messages.entries import hash_of_id
 from langgraph_ctx.storage.archive import Archive
 from langgraph_ctx.support.text import printable, two_ends
-from langgraph_ctx.window.messages import text_of
 
 LONGEST_READ = 4_000  # characters, from a message's two ends
 MAX_FACTS = 10  # from one message
@@ -40,7 +41,7 @@ class Said:
     time: float
 
     def text(self) -> str:
-        """Empty once it has been edited, removed or forgotten."""
+        """It changes only if the thread is scrubbed or forgotten."""
         message = self.archive.message(self.key)
         return printable(own_words(text_of(message))) if message else ""
 
@@ -102,7 +103,7 @@ def _learn(ask: Ask, memories: Memories, said: Said, claim: Claim, text: str) ->
         memories.add(said.owner, new, given)
 
     if said.text() != text:  # what deleted the message may have come by before the memory was there
-        memories.forget_cited(thread, [said.key])
+        memories.withdraw_quotes(thread, {hash_of_id(said.message_id): said.text()})
 
 
 def _candidates(memories: Memories, said: Said, fact: str) -> list[Memory]:

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -17,12 +17,12 @@ from langgraph_ctx.memory.conversations import Conversations, as_document
 from langgraph_ctx.memory.dates import favouring_period
 from langgraph_ctx.memory.document_search import RELEVANT, DocumentSearch
 from langgraph_ctx.memory.memories import Memories, searched
-from langgraph_ctx.memory.memory import Memory, shown_as
+from langgraph_ctx.memory.memory import MEMORY, Memory, shown_as
 from langgraph_ctx.memory.rows import Rows, owner_of, owners
 from langgraph_ctx.memory.sections import PASSAGE, Section
-from langgraph_ctx.memory.talk_pages import Pages, Place, speaker_label
+from langgraph_ctx.memory.talk_pages import Pages, Place, erase_quotations, speaker_label
 from langgraph_ctx.memory.talk_turns import Turn
-from langgraph_ctx.memory.talk_upkeep import follow_edits, forget_talk, list_all
+from langgraph_ctx.memory.talk_upkeep import forget_talk, index_again, list_all, unlist_changed
 from langgraph_ctx.memory.thread_search import Hit, best_first
 from langgraph_ctx.search.hybrid_index import HybridIndex
 from langgraph_ctx.search.passages import split
@@ -38,8 +38,7 @@ from langgraph_ctx.support.background import Background
 from langgraph_ctx.support.text import printable
 from langgraph_ctx.support.timeouts import Pause, result, start
 
-MEMORY = "memory:"  # starts the id of a memory's hit
-DOCUMENT, RETRIEVER = "document:", "retriever:"  # and those of a passage from a folder, or from a retriever
+DOCUMENT, RETRIEVER = "document:", "retriever:"  # start the id of a hit from a folder, or from a retriever
 LONG_THREAD = 128  # passages; a shorter thread is embedded again faster than Chroma starts
 TOOL_WORK = 300_000  # characters: tools are chosen once for a window, so all are embedded before the choice
 RETRIEVER_WAIT = 10.0  # seconds
@@ -57,11 +56,13 @@ class Asker(Protocol):
     def thread(self) -> str | None: ...
     @property
     def users(self) -> set[str]: ...
+    @property
+    def has_memory(self) -> bool: ...
 
 
 def pages_for(asker: Asker) -> Pages | None:
     """The list of the asker's conversations. A run with no user has none."""
-    if asker.store is None or not asker.users:
+    if asker.store is None or not (asker.users and asker.has_memory):
         return None
     return Pages(asker.store, speaker_label(map(label, asker.users)))
 
@@ -120,7 +121,7 @@ class Knowledge:
         deadline = time.monotonic() + RETRIEVER_WAIT
         found: list[Hit] = []
         owner = owner_of(asker.user, asker.thread)
-        if owner and asker.store is not None:
+        if owner and asker.store is not None and asker.has_memory:
             with self._guard("Long-term memory"):
                 found += self._from_memories(self.memories(asker.store), owner, sought)
         if self.retrieval.conversations and (pages := pages_for(asker)):
@@ -143,7 +144,7 @@ class Knowledge:
 
     def _from_memories(self, memories: Memories, owner: str, sought: Sought) -> list[Hit]:
         found = memories.search(owner, sought.subject or sought.query)
-        if sought.lists:
+        if sought.asks_for_everything:
             listed = {memory.id: (memory, 1.0) for memory in memories.foremost(owner) if sought.covers(memory.time)}
             found = list(({memory.id: (memory, bearing) for memory, bearing in found} | listed).values())
         return _scaled(favouring_period([self._memory_hit(*pair) for pair in found], sought))
@@ -170,7 +171,9 @@ class Knowledge:
 
     def _known(self, asker: Asker) -> list[Memory]:
         owner = owner_of(asker.user, asker.thread)
-        return self.memories(asker.store).of(owner) if owner and asker.store is not None else []
+        if owner is None or asker.store is None or not asker.has_memory:
+            return []
+        return self.memories(asker.store).of(owner)
 
     def _memory_hit(self, memory: Memory, bearing: float) -> Hit:
         source = shown_as(memory, self.retrieval.zone)
@@ -244,13 +247,17 @@ class Knowledge:
     def forget_user(self, store: BaseStore, user: str) -> int:
         return self.memories(store).forget(owner_of(user, None) or "", lambda memory: True)
 
-    def scrub_thread(self, store: BaseStore, thread: str, redact: Redact) -> None:
-        self.memories(store).forget_holding(thread, redact)
-        self.forget_edits(store, thread)
+    def drop_derived(self, archive: Archive) -> None:
+        """After text was taken out of a thread's messages: their vectors, and what other threads recalled of them."""
+        erase_quotations(archive)
+        index_again(self._conversations, self.vectors, archive)
+        self.vectors.drop(_thread_scope(archive.store, archive.thread))
 
-    def forget_edits(self, store: BaseStore, thread: str) -> None:
-        follow_edits(self._conversations, self.vectors, Archive(store, thread))
-        self.vectors.drop(_thread_scope(store, thread))
+    def withdraw(self, archive: Archive, texts: Mapping[str, str]) -> None:
+        """Other threads stop recalling what these messages said before. `texts` has what each says now, by id hash."""
+        self.memories(archive.store).withdraw_quotes(archive.thread, texts)
+        if unlist_changed(archive, texts):
+            index_again(self._conversations, self.vectors, archive)
 
     def expire(self, store: BaseStore) -> None:
         self.memories(store).expire()

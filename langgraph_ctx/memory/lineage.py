@@ -1,10 +1,10 @@
 """What a memory inherits from those that it replaces, and what it loses when one of its sources is forgotten."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from langgraph_ctx.memory.memory import EXTRACTED, PINNED_FROM, Memory
+from langgraph_ctx.memory.memory import EXTRACTED, PINNED_FROM, Citation, Memory
 
 T = TypeVar("T")
 
@@ -79,10 +79,9 @@ def without_thread(memory: Memory, thread: str) -> Memory:
     )
 
 
-def uncited(memory: Memory, keys: Collection[str]) -> Memory:
-    """Without the citations of these messages."""
-    citations = tuple(citation for citation in memory.citations if citation.key not in keys)
-    return replace(memory, citations=citations, history=tuple(uncited(old, keys) for old in memory.history))
+def uncited(memory: Memory, is_void: Callable[[Citation], bool]) -> Memory:
+    citations = tuple(citation for citation in memory.citations if not is_void(citation))
+    return replace(memory, citations=citations, history=tuple(uncited(old, is_void) for old in memory.history))
 
 
 def _distinct(values: Iterable[T]) -> tuple[T, ...]:

@@ -15,11 +15,12 @@ from langgraph_ctx.errors import ContextError
 from langgraph_ctx.memory.knowledge import Knowledge
 from langgraph_ctx.memory.lineage import Given
 from langgraph_ctx.memory.memories import Memories, id_of, is_named
-from langgraph_ctx.memory.memory import Memory, format_of
+from langgraph_ctx.memory.memory import Memory
 from langgraph_ctx.memory.merging import own_words
 from langgraph_ctx.memory.rows import owner_of, owners
 from langgraph_ctx.support.text import id_text, single_spaced
 
+EXPORT_FORMAT = 2
 MAX_TEXT, MAX_NAME = 8_000, 200  # characters
 
 P = ParamSpec("P")
@@ -159,14 +160,15 @@ class LongTermMemory:
 
 
 def exported(memory: Memory) -> dict[str, Any]:
-    plain = {name: getattr(memory, name) for name in ("id", "text", "key", "user", "source", "importance")}
-    threads = [thread for thread in memory.threads if thread]
-    found = {"format": 1, **plain, "threads": threads, "date": memory.date.isoformat(timespec="seconds")}
-    if format_of(memory) == 1:
-        return found
-    citations = [{"thread": one.thread, "message": one.message, "quote": one.quote} for one in memory.citations]
-    history = [exported(old) for old in memory.history]
-    return {**found, "format": format_of(memory), "pinned": memory.pinned, "citations": citations, "history": history}
+    plain = {name: getattr(memory, name) for name in ("id", "text", "key", "user", "source", "importance", "pinned")}
+    return {
+        "format": EXPORT_FORMAT,
+        **plain,
+        "threads": [thread for thread in memory.threads if thread],
+        "date": memory.date.isoformat(timespec="seconds"),
+        "citations": [{"thread": one.thread, "message": one.message, "quote": one.quote} for one in memory.citations],
+        "history": [exported(old) for old in memory.history],
+    }
 
 
 def _located(memory: Memory | str, user: object, thread: object) -> tuple[str, str]:

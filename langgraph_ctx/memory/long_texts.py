@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from langchain_core.messages import BaseMessage
 from langgraph.store.base import PutOp
 
+from langgraph_ctx.messages.content import media_of, readable
+from langgraph_ctx.messages.tags import defuse
+from langgraph_ctx.messages.tokens import Count
 from langgraph_ctx.search.passages import speaker, split
 from langgraph_ctx.storage.archive import PIECES, Archive
 from langgraph_ctx.storage.store import put
 from langgraph_ctx.support.text import printable
-from langgraph_ctx.window.messages import media_of, readable
-from langgraph_ctx.window.tags import defuse
-from langgraph_ctx.window.tokens import Count
 
 LONG, PIECE = 100_000, 32_000  # characters
 SAMPLES, SAMPLE = 24, 37  # how many of each piece are counted, and their characters

@@ -1,7 +1,7 @@
 """Adds, corrects, ranks and deletes the memories in a store."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -9,10 +9,12 @@ from langgraph.store.base import BaseStore
 
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.memory.lineage import Given, succeeding, uncited, with_history, without_history, without_thread
-from langgraph_ctx.memory.memory import EXTRACTED, Memory
+from langgraph_ctx.memory.memory import EXTRACTED, Citation, Memory
 from langgraph_ctx.memory.merging import SAME_MEANING, covers, without_subject, wording
-from langgraph_ctx.memory.rows import Rows, erase_recalls, owners, owners_in, release_thread, stored
+from langgraph_ctx.memory.rows import Rows, erase_recalled, owners, owners_in, release_thread, stored
+from langgraph_ctx.messages.entries import hash_of_id
 from langgraph_ctx.search.vectors import Scope, Vectors
+from langgraph_ctx.storage.archive import Archive
 from langgraph_ctx.storage.redaction import Redact
 from langgraph_ctx.storage.store import leaving_no_trace
 from langgraph_ctx.support.text import checksum, printable
@@ -41,17 +43,25 @@ class Memories:
     def _cutoff(self) -> float:
         return time.time() - self._ttl.total_seconds() if self._ttl else float("-inf")
 
+    def _cutoff_for(self, owner: str) -> float:
+        """A thread's own memories also end with its conversation, though its id may be used again."""
+        kind, _, thread = owner.partition(":")
+        ended = Archive(self.store, thread).last_chat_ended() if kind == "thread" else 0
+        return max(self._cutoff, ended) if ended else self._cutoff
+
     def of(self, owner: str) -> list[Memory]:
-        owned, cutoff = self._rows.read(self.store, owner), self._cutoff
+        owned = self._rows.read(self.store, owner)
         if owned is None:
             return []
+        cutoff = self._cutoff_for(owner)
         return [without_history(m, lambda old: old.time < cutoff) for m in owned.memories if m.time >= cutoff]
 
     def search(self, owner: str, query: str) -> list[tuple[Memory, float]]:
         """Best first, each with its relevance."""
-        owned, cutoff, now = self._rows.read(self.store, owner), self._cutoff, time.time()
+        owned = self._rows.read(self.store, owner)
         if owned is None:
             return []
+        cutoff, now = self._cutoff_for(owner), time.time()
         memories = [memory for memory in owned.memories if memory.time >= cutoff]
         said = searched(memories)
         cosines = self._vectors.cosines(self.scope(owner), query, said)
@@ -125,7 +135,7 @@ class Memories:
             gone = [memory for memory in known if chosen(memory)]
             older = [old for memory in known if memory not in gone for old in memory.history if chosen(old)]
             if gone or older:
-                erase_recalls(self.store, owner, [*gone, *older])
+                erase_recalled(self.store, owner, [*gone, *older])
             if gone:
                 self.change(owner, [], gone)
             if older:
@@ -137,7 +147,7 @@ class Memories:
         for owner in release_thread(self.store, thread):
             self.forget(owner, lambda memory: memory.threads == (thread,))
             if corrected := [memory for memory in stored(self.store, owner) if thread in memory.former_threads]:
-                erase_recalls(self.store, owner, corrected)
+                erase_recalled(self.store, owner, corrected)
             self.amend(owner, lambda memory: without_thread(memory, thread))
 
     def forget_holding(self, thread: str, redact: Redact) -> None:
@@ -150,15 +160,19 @@ class Memories:
         for owner in owners_in(self.store, thread):
             self.forget(owner, holds)
 
-    def forget_cited(self, thread: str, keys: Collection[str]) -> None:
-        """For messages that were edited or removed: a memory goes if it rests on nothing else."""
+    def withdraw_quotes(self, thread: str, texts: Mapping[str, str]) -> None:
+        """`texts` has what some messages say now, by id hash. A memory goes if it rests only on words they lack."""
+
+        def is_void(citation: Citation) -> bool:
+            text = texts.get(hash_of_id(citation.message)) if citation.thread == thread else None
+            return text is not None and citation.quote not in self.clean(text)
 
         def rests_on_them(memory: Memory) -> bool:
-            return memory.source == EXTRACTED and bool(memory.citations) and not uncited(memory, keys).citations
+            return memory.source == EXTRACTED and bool(memory.citations) and all(map(is_void, memory.citations))
 
         for owner in owners_in(self.store, thread):
             self.forget(owner, rests_on_them)
-            self.amend(owner, lambda memory: uncited(memory, keys))
+            self.amend(owner, lambda memory: uncited(memory, is_void))
 
     def expire(self) -> None:
         cutoff = self._cutoff

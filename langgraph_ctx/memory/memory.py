@@ -1,15 +1,15 @@
 """A memory, its stored form, and the label that the model sees it under."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
-from langgraph_ctx.support.stored import Fields, check_format
+from langgraph_ctx.migrations.memories import MEMORY_FORMAT, STORED_MEMORY, upgraded_memory
+from langgraph_ctx.support import stored
 
-FORMAT = 2  # format 1 has no pins, citations or history. A memory that needs none of them is still written so.
-PINNED_FROM = 1.0  # importance, unless a memory says otherwise
+MEMORY = "memory:"  # starts the id of a memory's hit
+PINNED_FROM = 1.0  # importance, unless the app says otherwise
 EXTRACTED = "user"  # the source of a memory that was taken from the user's own words
-_WHAT = "A stored memory"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,72 +61,12 @@ class Memory:
         return datetime.fromtimestamp(self.time, UTC)
 
 
-def format_of(memory: Memory) -> int:
-    is_plain = memory.pinned == (memory.importance >= PINNED_FROM) and not (memory.citations or memory.history)
-    return 1 if is_plain else FORMAT
-
-
 def dump(memory: Memory) -> dict[str, Any]:
-    stored = {
-        "id": memory.id,
-        "text": memory.text,
-        "source": memory.source,
-        "time": memory.time,
-        "importance": memory.importance,
-        "key": memory.key,
-        "user": memory.user,
-        "threads": memory.threads,
-        "replaced": memory.replaced,
-        "former_keys": memory.former_keys,
-        "former_threads": memory.former_threads,
-        "score": 0,
-    }
-    if format_of(memory) == 1:
-        return stored
-    return {
-        **stored,
-        "format": FORMAT,
-        "pinned": memory.pinned,
-        "citations": list(map(_dump_citation, memory.citations)),
-        "history": list(map(dump, memory.history)),
-    }
+    return {"format": MEMORY_FORMAT, **stored.dump(replace(memory, score=0.0))}
 
 
 def load(value: dict[str, Any]) -> Memory:
-    with Fields(value, _WHAT) as row:
-        check_format(row.optional("format"), FORMAT, _WHAT)
-        importance = row.required("importance")
-        return Memory(
-            id=row.required("id"),
-            text=row.required("text"),
-            source=row.required("source"),
-            time=row.required("time"),
-            importance=importance,
-            key=row.optional("key"),
-            user=row.optional("user"),
-            threads=tuple(row.optional("threads", ())),
-            replaced=tuple(row.optional("replaced", ())),
-            former_keys=tuple(row.optional("former_keys", ())),
-            former_threads=tuple(row.optional("former_threads", ())),
-            pinned=row.optional("pinned", importance >= PINNED_FROM),
-            citations=tuple(map(_load_citation, row.optional("citations", ()))),
-            history=tuple(map(load, row.optional("history", ()))),
-            score=row.optional("score", 0),
-        )
-
-
-def _dump_citation(citation: Citation) -> dict[str, str]:
-    return {"thread": citation.thread, "message": citation.message, "key": citation.key, "quote": citation.quote}
-
-
-def _load_citation(value: dict[str, str]) -> Citation:
-    with Fields(value, _WHAT) as row:
-        return Citation(
-            thread=row.required("thread"),
-            message=row.required("message"),
-            key=row.required("key"),
-            quote=row.required("quote"),
-        )
+    return stored.load(Memory, upgraded_memory(value), STORED_MEMORY)
 
 
 def shown_as(memory: Memory, zone: tzinfo, replacing: str | None = None) -> str:

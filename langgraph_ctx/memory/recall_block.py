@@ -5,9 +5,9 @@ from datetime import tzinfo
 
 from langgraph_ctx.memory.dates import dated
 from langgraph_ctx.memory.thread_search import Hit
-from langgraph_ctx.window.ledger import Handle
-from langgraph_ctx.window.tags import quoted, tagged
-from langgraph_ctx.window.tokens import Count
+from langgraph_ctx.messages.entries import Handle
+from langgraph_ctx.messages.tags import quoted, tagged
+from langgraph_ctx.messages.tokens import Count
 
 LABEL = 6  # tokens before each hit
 MAX_MISSES = 5
@@ -38,11 +38,11 @@ def list_hits(hits: Sequence[Hit], limit: int, count: Count, handle: Handle) -> 
                 break
     runs = [[hit] for hit in lines if not (hit.entry or hit.elsewhere)] + _past_conversations(list(lines))
     last = -2
-    for seq, _, hit in sorted(((h.entry.seq, h.place, h) for h in lines if h.entry), key=lambda row: row[:2]):
-        if seq > last + 1:
+    for position, _, hit in sorted(((h.entry.position, h.place, h) for h in lines if h.entry), key=lambda row: row[:2]):
+        if position > last + 1:
             runs.append([])
         runs[-1].append(hit)
-        last = seq
+        last = position
     runs.sort(key=lambda run: -max(hit.score for hit in run))
     return "\n".join(lines[hit] for run in both_ends(runs) for hit in run), list(lines)
 

@@ -14,17 +14,17 @@ from langgraph_ctx.memory.dates import dated
 from langgraph_ctx.memory.long_texts import LongText, long_text, long_text_ops, page_text, stored_long_text
 from langgraph_ctx.memory.recall_block import list_hits
 from langgraph_ctx.memory.thread_search import Hit, search_whole
+from langgraph_ctx.messages.attachments import document_text
+from langgraph_ctx.messages.content import media_of
+from langgraph_ctx.messages.entries import Entry, Handle
+from langgraph_ctx.messages.media import media_tokens
+from langgraph_ctx.messages.schemas import RECALL_TOOL
+from langgraph_ctx.messages.tokens import Count
 from langgraph_ctx.search.passages import Passages, speaker, split
 from langgraph_ctx.search.words import keywords
 from langgraph_ctx.storage.archive import GONE
 from langgraph_ctx.storage.history import History
 from langgraph_ctx.storage.store import run
-from langgraph_ctx.window.attached import document_text
-from langgraph_ctx.window.ledger import Entry, Handle
-from langgraph_ctx.window.media import media_tokens
-from langgraph_ctx.window.messages import media_of
-from langgraph_ctx.window.schemas import RECALL_TOOL
-from langgraph_ctx.window.tokens import Count
 
 LARGEST_PAGE = 4_096
 HEADER = 40  # tokens
@@ -83,7 +83,7 @@ def openable(history: History, entry: Entry) -> BaseMessage | None:
 
 
 def _cut_up(history: History, entry: Entry, message: BaseMessage, count: Count) -> LongText | None:
-    """For a long message whose pieces are not stored: an earlier release's, or one that was scrubbed."""
+    """For a long message whose pieces are not stored, as after a scrub."""
     if history.archive:
         run(history.archive.store, long_text_ops(history.archive, entry.key, message, count))
     return long_text(message, count)

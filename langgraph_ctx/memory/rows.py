@@ -7,19 +7,17 @@ from dataclasses import dataclass, field
 
 from langgraph.store.base import BaseStore, GetOp, PutOp
 
-from langgraph_ctx.memory.memory import Memory, dump, load
+from langgraph_ctx.memory.memory import MEMORY, Memory, dump, load
 from langgraph_ctx.search.hybrid_index import HybridIndex
-from langgraph_ctx.storage.archive import MANY, MESSAGES, USERS, Archive
+from langgraph_ctx.storage.archive import USERS, Archive, erase_recalls
 from langgraph_ctx.storage.store import ROOT, Address, addresses, delete, label, put, run, scan, value_of
 from langgraph_ctx.support.cache import Recent
-from langgraph_ctx.window.tags import defuse
 
 MEMORIES = (ROOT, "memories")
 OWNERS = (ROOT, "memory-owners")  # a revision for each, so that one read tells whether a cache is current
 MADE_IN = (ROOT, "memory-threads")  # by thread, the owners of the memories made in it
 RENEWALS = (ROOT, "memory-renewals")
 MAX_OWNERS = 64
-_BLOCKS = ("<ctx_retrieved>", "<ctx_profile>")  # those that show memories
 
 
 @dataclass
@@ -112,20 +110,12 @@ def release_thread(store: BaseStore, thread: str) -> Iterator[str]:
         delete(store, listed)
 
 
-def erase_recalls(store: BaseStore, owner: str, memories: Sequence[Memory]) -> None:
+def erase_recalled(store: BaseStore, owner: str, memories: Sequence[Memory]) -> None:
     """Call records keep each recalled block, so those that showed these memories, in any wording, go with them."""
     kind, _, name = owner.partition(":")
     threads = [row.key for row in scan(store, (*USERS, label(name)))] if kind == "user" else [label(name)]
-    names = {defuse(name) for m in memories for name in (m.key, m.id, *m.replaced, *m.former_keys) if name}
-    doomed = []
+    ids = {name for memory in memories for name in (memory.id, *memory.replaced)}
+    keys = {key for memory in memories for key in (memory.key, *memory.former_keys) if key}
+    shown_as = [f"\nmemory {name} " for name in ids | keys]
     for thread in threads:
-        for row in Archive(store, "", known_as=thread).scan(MESSAGES, quotes=MANY):
-            lines = str(value_of(row)["content"]).split("\nmemory ")
-            if lines[0].startswith(_BLOCKS) and any(_named(line, names) for line in lines[1:]):
-                doomed.append((row.namespace, row.key))
-    if doomed:
-        delete(store, doomed)
-
-
-def _named(line: str, names: set[str]) -> bool:
-    return any(line[:at] in names for at, character in enumerate(line[:300]) if character == " ")
+        erase_recalls(Archive(store, "", known_as=thread), [MEMORY + name for name in ids], shown_as)

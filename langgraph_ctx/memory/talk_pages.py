@@ -1,6 +1,6 @@
 """Lists what a user and the agent said to each other, by day, across the user's threads.
 
-A page points at messages of one thread and one day. It holds no text, so whatever edits or deletes a message in the
+A page points at messages of one thread and one day. It holds no text, so whatever scrubs or deletes a message in the
 archive has done so here too.
 """
 
@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 
 from langgraph.store.base import BaseStore, GetOp, PutOp
 
-from langgraph_ctx.storage.archive import MANY, MESSAGES, Archive
-from langgraph_ctx.storage.store import ROOT, Address, addresses, delete, label, put, run, scan, value_of
-from langgraph_ctx.support.stored import Fields
+from langgraph_ctx.storage.archive import MESSAGES, Archive, erase_recalls
+from langgraph_ctx.storage.store import ROOT, Address, delete, label, put, run, scan, value_of
+from langgraph_ctx.support import stored
 from langgraph_ctx.support.text import checksum
 
 TALK = (ROOT, "talk")
 # Rows in a thread's own part: its pages, the one that it writes to, and the threads that were shown its messages.
 LISTED, OPEN, QUOTED_BY = "talk-pages", "talk-open", "talk-quoted-by"
+CONVERSATION = "conversation:"  # starts the id of a hit
 PAGE_SIZE = 50  # messages
 REPLY = "reply-"  # starts the key of a reply's copy, which stands in until the thread's next call brings the reply
 _DAY_DIGITS = 6
@@ -126,8 +127,7 @@ class Pages:
 
 
 def _load(name: str, value: dict[str, Any]) -> Page:
-    with Fields(value, "A list of past conversations") as row:
-        return Page(name, row.required("thread"), tuple(Pointer(key, time) for key, time in row.required("pointers")))
+    return stored.load(Page, {**value, "id": name}, "A list of past conversations")
 
 
 def pages_of(archive: Archive) -> dict[Pages, list[str]]:
@@ -180,13 +180,14 @@ def note_quoted(store: BaseStore, threads: Iterable[str], by: str) -> None:
     run(store, [put(Archive(store, thread).space(QUOTED_BY), label(by), None) for thread in set(threads)])
 
 
-def erase_recalls(archive: Archive, ids: Collection[str]) -> None:
-    """Call records keep each recalled block, so those of other threads that showed these pages go with them."""
-    doomed = []
+def erase_quotations(archive: Archive) -> None:
+    """Call records keep each recalled block, so those of other threads that showed this one's pages are deleted."""
+    pages = [row.key for row in archive.scan(LISTED)]
     for quoting in archive.scan(QUOTED_BY):
-        for row in Archive(archive.store, "", known_as=quoting.key).scan(MESSAGES, quotes=MANY):
-            text = str(value_of(row)["content"])
-            if text.startswith("<ctx_retrieved>") and any(page in ids for page, _ in _HANDLE.findall(text)):
-                doomed.append(row)
-    if doomed:
-        delete(archive.store, addresses(doomed))
+        erase_recalls(Archive(archive.store, "", known_as=quoting.key), pages, pages)
+
+
+def origin_of(source: str) -> str:
+    """What a recalled passage is deleted with: its page, if it is of another conversation, or else itself."""
+    found = _HANDLE.search(source) if source.startswith(CONVERSATION) else None
+    return found[1] if found else source

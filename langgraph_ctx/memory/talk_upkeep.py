@@ -1,13 +1,25 @@
 """Keeps the list of past conversations in step with the archive: deleting, and listing threads after the fact."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+from langchain_core.messages import BaseMessage
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.memory.conversations import Conversations
 from langgraph_ctx.memory.talk_index import TalkIndex
-from langgraph_ctx.memory.talk_pages import REPLY, Pages, Pointer, erase_recalls, listing_ops, pages_of, speaker_label
+from langgraph_ctx.memory.talk_pages import (
+    REPLY,
+    Pages,
+    Pointer,
+    erase_quotations,
+    listing_ops,
+    pages_of,
+    speaker_label,
+)
 from langgraph_ctx.memory.talk_turns import is_talk, turns_on
+from langgraph_ctx.messages.content import text_of
+from langgraph_ctx.messages.entries import identify
 from langgraph_ctx.search.vectors import Vectors
 from langgraph_ctx.storage.archive import Archive, threads
 from langgraph_ctx.storage.store import run
@@ -15,20 +27,37 @@ from langgraph_ctx.storage.store import run
 
 def forget_talk(conversations: Conversations, vectors: Vectors, archive: Archive) -> None:
     """Before the thread's archive is deleted."""
+    erase_quotations(archive)
     for pages, ids in pages_of(archive).items():
-        erase_recalls(archive, set(ids))
         TalkIndex(vectors, pages).drop_thread(archive.thread, list(pages.get(ids).values()))
         pages.delete(ids)
         conversations.release(pages)
 
 
-def follow_edits(conversations: Conversations, vectors: Vectors, archive: Archive) -> None:
-    """After some of the thread's messages were deleted or scrubbed."""
+def index_again(conversations: Conversations, vectors: Vectors, archive: Archive) -> None:
+    """After some of the thread's messages were scrubbed or unlisted."""
     for pages, ids in pages_of(archive).items():
-        erase_recalls(archive, set(ids))
         TalkIndex(vectors, pages).drop_thread(archive.thread, None)
         _write_again(pages, ids)
         conversations.release(pages)
+
+
+def unlist_changed(archive: Archive, texts: Mapping[str, str]) -> bool:
+    """Takes off the pages the messages that no longer say what they did. `texts` has what each says now, by id hash."""
+
+    def is_changed(message: BaseMessage | None) -> bool:
+        now = texts.get(identify(message).id_hash) if message else None
+        return message is not None and now is not None and archive.redacted(now) != text_of(message)
+
+    ops = []
+    for pages, ids in pages_of(archive).items():
+        for page in pages.get(ids).values():
+            listed = archive.messages(pointer.key for pointer in page.pointers if pointer.key)
+            pointers = tuple(one._replace(key="") if is_changed(listed.get(one.key)) else one for one in page.pointers)
+            if pointers != page.pointers:
+                ops += pages.write_ops(replace(page, pointers=pointers))
+    run(archive.store, ops)
+    return bool(ops)
 
 
 def _write_again(pages: Pages, ids: list[str]) -> None:

@@ -6,11 +6,11 @@ from operator import attrgetter
 from langchain_core.messages import BaseMessage
 from langgraph.store.base import PutOp
 
+from langgraph_ctx.messages.entries import Entry
 from langgraph_ctx.search.passages import MAX_BULK, MAX_PROSE, Passages, Said, said_in
 from langgraph_ctx.storage.history import History
 from langgraph_ctx.storage.store import run
 from langgraph_ctx.storage.volumes import SIZE, TALK, Volume, VolumeRows, volumes_of
-from langgraph_ctx.window.ledger import Entry
 
 MOST_READ = 16  # volumes. Older tool traffic is left to `ctx_recall`, however little there is of it.
 
@@ -20,9 +20,9 @@ Loaded = Iterable[tuple[Entry, BaseMessage]]
 def update_index(passages: Passages, history: History, rows: VolumeRows, entries: Mapping[str, Entry]) -> None:
     """`entries` are all of the branch's, by key. Hold the index's lock."""
     if len(entries.keys() - passages.known) > 2 * SIZE:
-        volumes = [volume for volume in volumes_of(history.outside) if volume.entries]
+        volumes = [volume for volume in volumes_of(history.evicted) if volume.entries]
         _restore(passages, history, rows, [one for one in volumes if one.entries[-1].key not in passages.known])
-    unknown = sorted((entries[key] for key in entries.keys() - passages.known), key=attrgetter("seq"))
+    unknown = sorted((entries[key] for key in entries.keys() - passages.known), key=attrgetter("position"))
     passages.add(_said(history, history.load(unknown)), (entry.key for entry in unknown))
 
 

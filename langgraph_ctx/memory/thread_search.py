@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 from langgraph_ctx.memory.talk_pages import Place
 from langgraph_ctx.memory.thread_index import update_index
+from langgraph_ctx.messages.content import readable, role
+from langgraph_ctx.messages.entries import Entry
 from langgraph_ctx.search.languages import terms
 from langgraph_ctx.search.passages import Passage, Passages, speaker, split
 from langgraph_ctx.search.questions import ends_with_question_mark
@@ -17,8 +19,6 @@ from langgraph_ctx.search.word_index import WordIndex
 from langgraph_ctx.storage.history import History
 from langgraph_ctx.storage.volumes import VolumeRows
 from langgraph_ctx.support.text import printable
-from langgraph_ctx.window.ledger import Entry
-from langgraph_ctx.window.messages import readable, role
 
 # What a turn's score gives to itself and to those around it: an answer often follows the turn that has the words.
 LENT = {-4: 0.1, -3: 0.1, -2: 0.25, -1: 0.25, 0: 1.0, 1: 0.45, 2: 0.25, 3: 0.1, 4: 0.1}
@@ -66,7 +66,9 @@ def search_thread(
             row: passage for row, passage in passages.rows.items() if passage.key in entries and (bulk or passage.prose)
         }
         matches = {row: match for row, match in passages.search(query, bulk).items() if row in rows}
-    turns = sorted((row for row, passage in rows.items() if passage.prose), key=lambda row: entries[rows[row].key].seq)
+    turns = sorted(
+        (row for row, passage in rows.items() if passage.prose), key=lambda row: entries[rows[row].key].position
+    )
     # The request itself is the best match of all, and says nothing new.
     asked = {row for row in turns if rows[row].speaker == "user" and rows[row].text in query}
     turns = [row for row in turns if row not in asked]
@@ -90,7 +92,7 @@ def list_thread(
         update_index(passages, history, volumes, entries)
         rows = [(row, passage) for row, passage in passages.rows.items() if passage.prose and passage.key in entries]
     hits = [_hit(passage, entries[passage.key], row, 1.0, 1.0) for row, passage in rows if chosen(entries[passage.key])]
-    return as_listed(sorted(hits, key=lambda hit: -hit.entry.seq if hit.entry else 0))
+    return as_listed(sorted(hits, key=lambda hit: -hit.entry.position if hit.entry else 0))
 
 
 def as_listed(hits: Sequence[Hit]) -> list[Hit]:

@@ -1,1 +1,1 @@
-"""The five stages, and the pipeline that joins them."""
+"""The five stages, the pipeline that joins them, and the decisions that they make."""

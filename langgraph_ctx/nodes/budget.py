@@ -1,17 +1,16 @@
 """Budget: decide whether the window needs a boundary, and share the tokens between the sections."""
 
 from langgraph_ctx.compress.summarize import Summarize, is_agents_own
-from langgraph_ctx.engine import limits
-from langgraph_ctx.engine.boundary_plan import history_shares
-from langgraph_ctx.engine.draft import Draft, too_large
-from langgraph_ctx.engine.instructions import notes_limit
-from langgraph_ctx.engine.recall import Search
-from langgraph_ctx.engine.reminding import reminder
-from langgraph_ctx.engine.results import Ordered, Plan
-from langgraph_ctx.window.ledger import BoundaryRequest
-from langgraph_ctx.window.notes import show_notes
-from langgraph_ctx.window.sections import Demand, allocate
-from langgraph_ctx.window.tokens import PER_MESSAGE
+from langgraph_ctx.messages.notes import show_notes
+from langgraph_ctx.messages.sections import Demand, allocate
+from langgraph_ctx.messages.tokens import PER_MESSAGE
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.boundary import history_shares
+from langgraph_ctx.nodes.draft import Draft, Ordered, Plan, too_large
+from langgraph_ctx.nodes.instructions import notes_limit
+from langgraph_ctx.nodes.recall import Search
+from langgraph_ctx.nodes.reminder import reminder
+from langgraph_ctx.thread.models import BoundaryRequest
 
 
 def budget(ordered: Ordered, search: Search) -> Plan:
@@ -38,23 +37,18 @@ def budget(ordered: Ordered, search: Search) -> Plan:
 
 def _open_request(ordered: Ordered) -> BoundaryRequest | None:
     thread = ordered.call.thread
-    asked = thread.saved.boundary
-    if asked is None or asked.id == ordered.draft.branch.ledger.answered or thread.site.detached:
+    asked = thread.state.boundary
+    if asked is None or asked.id == ordered.draft.branch.ledger.boundary_request:
         return None
     return asked
 
 
 def _reason_for_boundary(ordered: Ordered, asked: BoundaryRequest | None, search: Search) -> str | None:
     draft, settings = ordered.draft, ordered.call.thread.settings
-    branch, ledger = draft.branch, draft.branch.ledger
     if asked:
         return f"the {asked.by} asked for one"
-    if branch.past_edited:
-        return "the app edited or removed earlier messages"
-    if branch.digest and branch.digest.entry.key != ledger.digest_key and not ledger.digest:
-        return "the digest was changed by the app or a parallel node"
-    if branch.archive_deleted:
-        return "the thread's archive was deleted"
+    if draft.branch.outdated:
+        return draft.branch.outdated
     if draft.free < _kept_free(ordered):
         return "the window is full"
     for section in ("history", "notes", "rules", "profile"):
@@ -104,7 +98,7 @@ def _shares_after_boundary(ordered: Ordered, recall: int) -> dict[str, int]:
 
 
 def _task_size(draft: Draft) -> int:
-    if draft.branch.has_outside and not draft.task:
+    if draft.branch.has_evicted and not draft.task:
         return 0
     first = next((part for part in draft.parts if part.item and part.message.type == "human"), None)
     return first.tokens if first and first.section == "history" else 0

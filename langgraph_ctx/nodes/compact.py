@@ -3,21 +3,17 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from langgraph_ctx.engine import limits
-from langgraph_ctx.engine.boundary_plan import Claim, Terms, history_shares, plan_boundary
-from langgraph_ctx.engine.branch import Branch
-from langgraph_ctx.engine.digesting import make_digest
-from langgraph_ctx.engine.draft import Draft, restarted, too_large
-from langgraph_ctx.engine.events import Event
-from langgraph_ctx.engine.holding import held_steps, openers
-from langgraph_ctx.engine.instructions import announce_notes, announce_rules
-from langgraph_ctx.engine.profile import announce_profile
-from langgraph_ctx.engine.results import Call, Compacted, Ordered, Plan
-from langgraph_ctx.engine.shrinking import Shrinker
+from langgraph_ctx.messages.content import is_users_own, text_of
+from langgraph_ctx.messages.notes import TASK, note_hashes
+from langgraph_ctx.messages.steps import Step
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.boundary import Claim, Terms, held_steps, history_shares, openers, plan_boundary
+from langgraph_ctx.nodes.digest import make_digest
+from langgraph_ctx.nodes.draft import Call, Compacted, Draft, Event, Ordered, Plan, restarted, too_large
+from langgraph_ctx.nodes.instructions import announce_notes, announce_profile, announce_rules
+from langgraph_ctx.nodes.shrinking import Shrinker
 from langgraph_ctx.search.words import is_substantive
-from langgraph_ctx.window.messages import is_users_own, text_of
-from langgraph_ctx.window.notes import TASK, note_hashes
-from langgraph_ctx.window.steps import Step
+from langgraph_ctx.thread.reconcile import Branch
 
 SQUEEZES = 3  # a repair of pairing adds tokens that only show once the step is laid out
 TOO_MUCH_MARKED = (
@@ -56,14 +52,14 @@ def compact(ordered: Ordered, plan: Plan) -> Compacted:
     if not cut.kept.issuperset(held.marked):
         call.thread.services.warnings.warn("kept whole", TOO_MUCH_MARKED)
 
-    staying = {step.ident for step in (steps.task, *(steps.earlier[at] for at in cut.kept), steps.newest) if step}
+    staying = {step.id_hash for step in (steps.task, *(steps.earlier[at] for at in cut.kept), steps.newest) if step}
     branch, evicted = _evict(draft, staying, steps.task, plan.boundary)
     ledger = replace(branch.ledger, digest="", digest_notes={})
     written: Sequence[Event] = ()
-    if branch.has_outside or branch.digest:
+    if branch.has_evicted or branch.ledger.loss:
         digest = make_digest(ordered, plan, draft, branch, cut)
         shown_notes = note_hashes(call.thread.shown_notes)
-        ledger = replace(ledger, digest=digest.text, digest_notes=shown_notes, summarized=digest.summarized)
+        ledger = replace(ledger, digest=digest.text, digest_notes=shown_notes, summary=digest.summary)
         written = digest.events
     draft = replace(
         draft, branch=replace(branch, ledger=ledger), window=replace(draft.window, notes=ledger.digest_notes)
@@ -84,13 +80,13 @@ def _candidates(call: Call, draft: Draft) -> _Candidates:
     task = _task(call, draft)
     later = draft.steps
     if task:  # only what came after the task can stay behind it
-        later = [step for step in draft.steps if step.lead.entry.seq > task.lead.entry.seq]
+        later = [step for step in draft.steps if step.lead.entry.position > task.lead.entry.position]
     return _Candidates(task, later[:-1], later[-1] if later else None)
 
 
 def _task(call: Call, draft: Draft) -> Step | None:
     """The first request that says something. A greeting holds the place until there is one."""
-    if TASK in call.thread.notes or (draft.branch.has_outside and not draft.task):
+    if TASK in call.thread.notes or (draft.branch.has_evicted and not draft.task):
         return None
     requests = [step for step in draft.steps if is_users_own(step.lead.message)]
     substantive = [step for step in requests if is_substantive(text_of(step.lead.message))]
@@ -105,7 +101,7 @@ def _digest_floor(call: Call, draft: Draft, plan: Plan, steps: _Candidates) -> i
     """The least that the digest gets, with the notes in it."""
     others = [step for step in draft.steps if step not in (steps.task, steps.newest)]
     least = limits.LEAST_OPENING
-    if others or draft.branch.has_outside:
+    if others or draft.branch.has_evicted:
         least = max(least, history_shares(call.thread.settings, draft.head.room).least_digest)
     return plan.shares["notes"] + least
 
@@ -167,13 +163,13 @@ def _terms(call: Call, draft: Draft, plan: Plan, steps: _Candidates, floor: int,
 def _evict(draft: Draft, staying: Collection[str], task: Step | None, reason: str) -> tuple[Branch, list[Event]]:
     """The branch in which every other step has left the window."""
     branch = draft.branch
-    leaving = [item.entry for step in draft.steps if step.ident not in staying for item in step.items]
+    leaving = [item.entry for step in draft.steps if step.id_hash not in staying for item in step.items]
     keys = {entry.key for entry in leaving}
     tokens = {part.item.entry.key: part.tokens for part in draft.parts if part.item}
     why = f"{reason}, and a boundary keeps only the newest steps that fit"
     events = [Event("evicted", why, entry, tokens=tokens[entry.key]) for entry in leaving]
 
-    items = [item.evicted() if item.entry.key in keys else item for item in branch.items]
+    items = [item.as_evicted() if item.entry.key in keys else item for item in branch.items]
     views = {key: view for key, view in branch.ledger.views.items() if key not in keys}
-    pinned = task.ident if task and (leaving or branch.has_outside) else ""
+    pinned = task.id_hash if task and (leaving or branch.has_evicted) else ""
     return replace(branch, items=items, ledger=replace(branch.ledger, views=views, task=pinned)), events

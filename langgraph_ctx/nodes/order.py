@@ -5,10 +5,8 @@ tools | system prompt | rules | profile || task | digest | recent steps ... | re
 Rules, pinned memories and notes that have changed are appended, so that the request still extends the last one.
 """
 
-from langgraph_ctx.engine.draft import Draft
-from langgraph_ctx.engine.instructions import announce_notes, announce_rules
-from langgraph_ctx.engine.profile import announce_profile
-from langgraph_ctx.engine.results import Ordered, Selected
+from langgraph_ctx.nodes.draft import Draft, Ordered, Selected
+from langgraph_ctx.nodes.instructions import announce_notes, announce_profile, announce_rules
 
 
 def order(selected: Selected) -> Ordered:

@@ -8,14 +8,14 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, StateGraph
 
-from langgraph_ctx.engine.recall import Search
-from langgraph_ctx.engine.results import Inputs, Prepared
-from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.nodes.budget import budget
 from langgraph_ctx.nodes.compact import compact
+from langgraph_ctx.nodes.draft import Inputs, Prepared
 from langgraph_ctx.nodes.order import order
+from langgraph_ctx.nodes.recall import Search
 from langgraph_ctx.nodes.retrieve import retrieve
 from langgraph_ctx.nodes.select import select
+from langgraph_ctx.thread.thread import Thread
 
 STAGES = ("select", "order", "budget", "compact", "retrieve")
 
@@ -29,7 +29,7 @@ def stages(thread: Thread, inputs: Inputs) -> Iterator[object]:
     retrieved = retrieve(compacted, plan)
     events = [*selected.events, *ordered.events, *compacted.events, *retrieved.events]
     shortened = frozenset((*selected.branch.ledger.views, *retrieved.draft.branch.ledger.views))
-    yield Prepared(retrieved.draft, plan, selected.rewrites, events, shortened)
+    yield Prepared(retrieved.draft, plan, events, shortened)
 
 
 class Progress:

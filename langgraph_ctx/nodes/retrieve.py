@@ -2,21 +2,19 @@
 
 from collections.abc import Sequence
 
-from langgraph_ctx.engine import limits
-from langgraph_ctx.engine.draft import Draft
-from langgraph_ctx.engine.events import Event
-from langgraph_ctx.engine.recall import RELEVANT_TO_QUESTION, bears, unseen, within_allowances
-from langgraph_ctx.engine.results import Compacted, Plan, Retrieved
-from langgraph_ctx.engine.thread import Thread
 from langgraph_ctx.memory.recall_block import recall_block
 from langgraph_ctx.memory.thread_search import Hit, best_first
-from langgraph_ctx.window.tokens import PER_MESSAGE, Count
+from langgraph_ctx.messages.tokens import PER_MESSAGE, Count
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.draft import Compacted, Draft, Event, Plan, Retrieved
+from langgraph_ctx.nodes.recall import RELEVANT_TO_QUESTION, any_relevant, unseen, within_allowances
+from langgraph_ctx.thread.thread import Thread
 
 
 def retrieve(compacted: Compacted, plan: Plan) -> Retrieved:
     draft, reminded = compacted.draft, list[Event]()
     if plan.reminder:
-        draft = draft.with_block("retrieved", plan.reminder.text, [entry.key for entry in plan.reminder.entries])
+        draft = draft.with_block("reminder", plan.reminder.text, [entry.key for entry in plan.reminder.entries])
         reminded = [Event("recalled", "the newest step turned to it", entry) for entry in plan.reminder.entries]
     found = _for_request(compacted.call.thread, draft, plan)
     return Retrieved(found.draft, [*reminded, *found.events])
@@ -29,7 +27,7 @@ def _for_request(thread: Thread, draft: Draft, plan: Plan) -> Retrieved:
         return Retrieved(draft, ())
 
     hits = unseen(draft, plan.hits)
-    if not bears([hit for hit in hits if hit.entry], RELEVANT_TO_QUESTION):
+    if not any_relevant([hit for hit in hits if hit.entry], RELEVANT_TO_QUESTION):
         hits = [hit for hit in hits if not hit.entry]  # the boundary kept what mattered of the thread
     elif best := _best_shown_further_up(draft, plan.hits, hits):
         hits = best_first([*best, *hits])
@@ -41,7 +39,7 @@ def _for_request(thread: Thread, draft: Draft, plan: Plan) -> Retrieved:
         return Retrieved(draft, ())
 
     sources = [hit.entry.key if hit.entry else hit.id for hit in chosen]
-    return Retrieved(draft.with_block("retrieved", text, sources), [_event(hit, thread.count) for hit in chosen])
+    return Retrieved(draft.with_block("request_recall", text, sources), [_event(hit, thread.count) for hit in chosen])
 
 
 def _best_shown_further_up(draft: Draft, found: Sequence[Hit], missing: Sequence[Hit]) -> list[Hit]:

@@ -5,30 +5,26 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from langgraph_ctx.engine import limits
-from langgraph_ctx.engine.archiving import archive_arrivals
-from langgraph_ctx.engine.attachments import shed_attachments
-from langgraph_ctx.engine.branch import Branch
-from langgraph_ctx.engine.calibration import bounded_scale, learn_from_reply
-from langgraph_ctx.engine.draft import Head, restarted
-from langgraph_ctx.engine.events import Event
-from langgraph_ctx.engine.instructions import instructions
-from langgraph_ctx.engine.query import request_text
-from langgraph_ctx.engine.results import Call, Inputs, Selected
-from langgraph_ctx.engine.shrinking import Shrinker
-from langgraph_ctx.engine.thread import Thread
-from langgraph_ctx.engine.toolset import choose_tools
+from langgraph_ctx.messages.content import is_users_own, text_of
+from langgraph_ctx.messages.days import with_today
+from langgraph_ctx.messages.entries import Item, Views
+from langgraph_ctx.messages.schemas import tools_size
+from langgraph_ctx.messages.steps import group
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.calibration import bounded_scale, learn_from_reply
+from langgraph_ctx.nodes.draft import Call, Event, Head, Inputs, Selected, restarted
+from langgraph_ctx.nodes.instructions import instructions
+from langgraph_ctx.nodes.query import request_text
+from langgraph_ctx.nodes.shrinking import Shrinker, shed_attachments
+from langgraph_ctx.nodes.toolset import choose_tools
 from langgraph_ctx.search.words import is_substantive
-from langgraph_ctx.window.days import with_today
-from langgraph_ctx.window.ledger import Item, Views, Window
-from langgraph_ctx.window.messages import is_users_own, text_of
-from langgraph_ctx.window.schemas import tools_size
-from langgraph_ctx.window.steps import group
+from langgraph_ctx.thread.models import Window
+from langgraph_ctx.thread.reconcile import Branch
+from langgraph_ctx.thread.thread import Thread
 
 
 def select(thread: Thread, inputs: Inputs) -> Selected:
-    branch, rewrites = archive_arrivals(thread)
-    branch = _with_today(thread, _with_latest_request(branch))
+    branch = _with_today(thread, _with_latest_request(thread.branch))
     call = Call(thread, inputs, query=functools.cache(lambda: request_text(thread, branch)))
     removed = [Event("removed", "the app edited or removed it", entry) for entry in branch.changes.dropped]
 
@@ -43,7 +39,7 @@ def select(thread: Thread, inputs: Inputs) -> Selected:
     views, shed = shed_attachments(shrinker, branch.shown, views)
 
     events = [*removed, *dropped, *toolset.events, *shrunk, *shed]
-    return Selected(call, head, branch.with_views(views), toolset.window, rewrites, events)
+    return Selected(call, head, branch.with_views(views), toolset.window, events)
 
 
 def _with_latest_request(branch: Branch) -> Branch:
@@ -73,23 +69,25 @@ def _current_window(call: Call, branch: Branch, head: Head) -> Window:
 
 
 def _shrink_arrivals(shrinker: Shrinker, branch: Branch) -> tuple[Views, list[Event]]:
-    settings, room, views = shrinker.call.thread.settings, shrinker.head.room, branch.ledger.views
+    settings, room = shrinker.call.thread.settings, shrinker.head.room
+    views: Views = branch.ledger.views
     spared = int(room * limits.NEVER_SHRUNK)
-    arrived = sum(shrinker.size(item, views) for item in branch.changes.new)
+    arrivals = branch.shown if branch.outdated else branch.changes.new  # its views may have been dropped
+    arrived = sum(shrinker.size(item, views) for item in arrivals)
     if room <= 0 or arrived <= settings.cap("newest", spared):
         return views, []
 
-    new = {item.entry.ident for item in branch.changes.new}
+    new = {item.entry.id_hash for item in arrivals}
     steps = group(branch.shown)
-    task = None if branch.has_outside else next((step for step in steps if step.role == "user"), None)
+    task = None if branch.has_evicted else next((step for step in steps if step.role == "user"), None)
     events: list[Event] = []
     for step in steps:
         most = int(room * (limits.LARGEST_TASK if step is task else limits.LARGEST_ARRIVAL))
-        if len(steps) == 1 and shrinker.call.thread.site.stateless and not shrinker.can_recall:
+        if len(steps) == 1 and shrinker.call.inputs.stands_alone and not shrinker.can_recall:
             most = int(room * (1 - limits.HEADROOM))  # a prompt that stands alone, and cannot be opened
         batch: Sequence[Item]
         for batch in ([step.lead], list(step.results.values())):
-            if new.isdisjoint(item.entry.ident for item in batch):
+            if new.isdisjoint(item.entry.id_hash for item in batch):
                 continue
             lead = 0 if batch[0] is step.lead else shrinker.size(step.lead, views)
             # Attachments are kept while they fit at all, which the budget decides.

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from langgraph_ctx.messages.tags import defuse
 from langgraph_ctx.prompting.files import PromptError
 from langgraph_ctx.prompting.values import find, scopes
 from langgraph_ctx.support.blanks import INVISIBLE, as_seen
-from langgraph_ctx.window.tags import defuse
 
 _BRACES = re.compile(rf"(\\|\$)?\{{[{INVISIBLE}]*\{{([^{{}}]*)\}}[{INVISIBLE}]*\}}")
 _NAME = re.compile(r"[^\W\d]\w{0,99}(?:\.\w{1,99}){0,20}")

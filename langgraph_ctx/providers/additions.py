@@ -4,8 +4,8 @@ from typing import Any
 
 from langchain_core.messages import SystemMessage
 
+from langgraph_ctx.messages.schemas import Tool
 from langgraph_ctx.providers.table import Provider
-from langgraph_ctx.window.schemas import Tool
 
 
 def can_add(provider: Provider, tool: Tool) -> bool:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from langgraph_ctx.messages.content import wire_hash
+from langgraph_ctx.messages.schemas import Schemas, tools_hash, tools_size
+from langgraph_ctx.messages.tokens import PER_REQUEST, TokenCounter
 from langgraph_ctx.support.text import checksum
-from langgraph_ctx.window.messages import wire_hash
-from langgraph_ctx.window.schemas import Schemas, tools_hash, tools_size
-from langgraph_ctx.window.tokens import PER_REQUEST, TokenCounter
 
 CACHE_READ, CACHE_WRITE = 0.1, 1.25  # where a plain input token costs 1
 CACHE_MINIMUM = 1_024  # tokens: providers do not cache a shorter prefix

@@ -6,11 +6,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
+from langgraph_ctx.messages.content import blocks, role, wire_hash
+from langgraph_ctx.messages.tags import defuse, is_from_us
+from langgraph_ctx.messages.thinking import response_id, without_response_id
 from langgraph_ctx.providers.table import Provider
 from langgraph_ctx.support.text import checksum
-from langgraph_ctx.window.messages import blocks, role, wire_hash
-from langgraph_ctx.window.tags import defuse, is_from_us
-from langgraph_ctx.window.thinking import response_id, without_response_id
 
 NO_REPLY, GO_ON = "(No reply yet.)", "(Go on.)"
 _STANDS_FOR = "ctx_stands_for"  # in the metadata of a message that was made here: the hashes of those it replaces

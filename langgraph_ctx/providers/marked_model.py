@@ -13,10 +13,10 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
+from langgraph_ctx.messages.render import Part
 from langgraph_ctx.providers.dialects import ANTHROPIC, OPENAI, caching_keywords, dialect, members
 from langgraph_ctx.providers.markers import anchors, markers, place, unmarked
 from langgraph_ctx.support import private_api
-from langgraph_ctx.window.render import Part
 
 _KEYWORDS = {ANTHROPIC: (ANTHROPIC,), OPENAI: ("prompt_cache_options", "prompt_cache_key", "prompt_cache_retention")}
 

@@ -5,10 +5,19 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
+from langgraph_ctx.messages.content import (
+    CALL_BLOCKS,
+    blocks,
+    caller_of,
+    calls,
+    is_error,
+    kind_of,
+    leading_system,
+    role,
+)
+from langgraph_ctx.messages.render import Part
 from langgraph_ctx.providers.dialects import ANTHROPIC, LOOK_BACK, OPENAI, Dialect, dialect, members
 from langgraph_ctx.support.nested import as_text
-from langgraph_ctx.window.messages import CALL_BLOCKS, blocks, caller_of, calls, is_error, kind_of, leading_system, role
-from langgraph_ctx.window.render import Part
 
 _MARKABLE = {ANTHROPIC: ("text", "image", "file", "document"), OPENAI: ("text", "image", "image_url", "file")}
 _HOLDING = ("extras", "metadata", "content")  # the fields of a block within which there can be a marker

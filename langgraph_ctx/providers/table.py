@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from langgraph_ctx.errors import ContextError
+from langgraph_ctx.messages.media import LARGEST_IMAGE
 from langgraph_ctx.providers.dialects import ANTHROPIC_TYPES, BEDROCK_TYPES, OPENAI_TYPES, host_of, is_openai, members
 from langgraph_ctx.providers.usage import model_name
 from langgraph_ctx.support import private_api
-from langgraph_ctx.window.media import LARGEST_IMAGE
 
 MB = 1_000_000
 _LIMITS = ("max_images", "max_documents", "max_bytes", "max_side", "max_large_images")

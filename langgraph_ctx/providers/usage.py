@@ -5,8 +5,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.errors import ContextError
+from langgraph_ctx.messages.content import blocks, is_data, kind_of
 from langgraph_ctx.providers.dialects import members, name_of
-from langgraph_ctx.window.messages import blocks, is_data, kind_of
 
 MOST_TOKENS = 10**12  # no call has used so many
 _SIGNS_OF_SEARCH = (

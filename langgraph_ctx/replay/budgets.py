@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from langgraph_ctx.errors import BudgetError
+from langgraph_ctx.messages.schemas import Schemas
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.billing import Bill
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.playback import unmanaged
 from langgraph_ctx.replay.runner import Replayed, Totals, replay
 from langgraph_ctx.replay.sample import Sample, count_calls, first_calls
-from langgraph_ctx.window.schemas import Schemas
-from langgraph_ctx.window.tokens import TokenCounter
 
 ENOUGH_USABLE = 0.95
 RANGE_SIZE = 5  # budgets

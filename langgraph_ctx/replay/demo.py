@@ -7,9 +7,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from langgraph_ctx.messages.content import Request, text_of
 from langgraph_ctx.replay.conversation import Conversation
-from langgraph_ctx.window.messages import text_of
-from langgraph_ctx.window.record import Request
 
 MAX_TOKENS = 8_000
 RULE = "Never restart ledger-db: it is running the month-end close."

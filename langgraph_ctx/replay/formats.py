@@ -11,9 +11,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from langgraph_ctx.compress.python_literal import python_literal
+from langgraph_ctx.messages.content import CALL_BLOCKS, blocks, to_json
+from langgraph_ctx.messages.tags import MARK
 from langgraph_ctx.support.json_file import parse
-from langgraph_ctx.window.messages import CALL_BLOCKS, blocks, to_json
-from langgraph_ctx.window.tags import MARK
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

@@ -12,11 +12,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langsmith import tracing_context
 
+from langgraph_ctx.messages.content import Request
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.billing import Bill, Meter
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.testing import ScriptedModel
-from langgraph_ctx.window.record import Request
-from langgraph_ctx.window.tokens import TokenCounter
 
 Watch = Callable[[Request], None]
 

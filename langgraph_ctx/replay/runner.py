@@ -10,13 +10,14 @@ from langgraph_ctx.engineer import ContextEngineer
 from langgraph_ctx.errors import BudgetError
 from langgraph_ctx.inspector.inspection import Inspection
 from langgraph_ctx.inspector.recorded import open_storage, read_thread
+from langgraph_ctx.messages.content import Request
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.billing import Bill
 from langgraph_ctx.providers.prices import Prices
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.playback import Watch, play, unmanaged
 from langgraph_ctx.replay.usable import Judge
-from langgraph_ctx.window.record import Record, Request
-from langgraph_ctx.window.tokens import TokenCounter
+from langgraph_ctx.storage.records import Record
 
 LEAST_JUDGED = 20  # calls: a share of fewer says little
 

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage
 
 from langgraph_ctx.inspector.changes import tool_name
+from langgraph_ctx.messages.content import Request, body_of, calls, role, strings
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.support.text import single_spaced
-from langgraph_ctx.window.messages import body_of, calls, role, strings
-from langgraph_ctx.window.record import Request
 
 COPIED_LINE = 30  # characters: a shorter line could be a coincidence
 AROUND_NAME = 40  # characters of its line, on each side

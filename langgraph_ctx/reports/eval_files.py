@@ -8,9 +8,9 @@ import jinja2
 
 from langgraph_ctx.evaluation.baseline import provenance
 from langgraph_ctx.evaluation.results import WORST_FIRST, Report
+from langgraph_ctx.messages.content import to_json
 from langgraph_ctx.reports.eval import baseline_lines, runs_passed, span, summary_lines
 from langgraph_ctx.reports.eval_transcript import shortened, transcript
-from langgraph_ctx.window.messages import to_json
 
 # What XML cannot hold, and direction overrides, which would reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]")

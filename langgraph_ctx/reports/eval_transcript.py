@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from langgraph_ctx.evaluation.cases import SETUP, is_conversation
 from langgraph_ctx.evaluation.results import Result
+from langgraph_ctx.messages.content import text_or_json
 from langgraph_ctx.support.text import two_ends
-from langgraph_ctx.window.messages import text_or_json
 
 SHOWN = 5_000  # characters of any one text
 SHOWN_OF_A_FAULT = 100_000  # of a reply or a tool result in a run that did not pass

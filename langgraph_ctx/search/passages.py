@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
+from langgraph_ctx.messages.content import calls, readable, role
 from langgraph_ctx.search.word_index import Match, WordIndex
 from langgraph_ctx.support.text import printable, two_ends
-from langgraph_ctx.window.messages import calls, readable, role
 
 PASSAGE = 800  # characters
 MAX_BULK = 1_500_000  # characters of tool traffic kept indexed; `ctx_recall` reads older traffic from the archive

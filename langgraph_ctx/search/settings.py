@@ -33,6 +33,8 @@ class Retrieval:
     """LangChain retrievers, asked once for each request."""
     scope: "Callable[[RunnableConfig], str | None] | None" = None
     """Says whose memories a run has. By default, `user_id` in the run's config."""
+    memory: bool | None = None
+    """Whether runs save and recall memories. By default yes, but not in a LangGraph Server's own store."""
     conversations: bool = False
     """Whether recall and `ctx_recall` also search the same user's other threads."""
     timezone: str = "UTC"
@@ -62,6 +64,8 @@ class Retrieval:
             raise ContextError("Retrieval retrievers takes a list of LangChain retrievers: [store.as_retriever()].")
         if self.scope is not None and not callable(self.scope):
             raise ContextError("Retrieval scope takes a function from the run's config to a user's id, or to None.")
+        if not isinstance(self.memory, bool | None):
+            raise ContextError(f"Retrieval memory is {self.memory!r:.60}. Give True or False.")
         if not isinstance(self.conversations, bool):
             raise ContextError(f"Retrieval conversations is {self.conversations!r:.60}. Give True or False.")
         try:

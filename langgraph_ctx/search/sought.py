@@ -34,7 +34,7 @@ class Sought:
     period: Period | None = None
 
     @property
-    def lists(self) -> bool:
+    def asks_for_everything(self) -> bool:
         """Whether it asks for all that there is, in its period if it has one."""
         return bool(self.query) and not self.subject
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
+from langgraph_ctx.messages.content import strings
+from langgraph_ctx.messages.schemas import Tool, tools_hash
 from langgraph_ctx.search.ranking import Blend, Similarity
 from langgraph_ctx.search.word_index import WordIndex
 from langgraph_ctx.search.words import keywords, words
 from langgraph_ctx.support.cache import Recent
 from langgraph_ctx.support.text import printable, single_spaced
-from langgraph_ctx.window.messages import strings
-from langgraph_ctx.window.schemas import Tool, tools_hash
 
 VECTOR_WEIGHT = 1.5
 CLAUSE_WEIGHT = 0.8  # a request of several parts needs a tool for each

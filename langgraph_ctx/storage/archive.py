@@ -1,6 +1,11 @@
-"""One thread's part of the store: messages by content hash, the segments that order them, and records."""
+"""One thread's part of the store: messages by their hashes, the segments that order them, and records.
+
+It only grows. A branch is the segment that its checkpoint names, and an edit makes a new one. See `thread/deletion.py`
+for the only three things that destroy.
+"""
 
 import json
+import secrets
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,22 +17,22 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
 from langgraph_ctx.errors import cause, log
+from langgraph_ctx.messages.content import Request
+from langgraph_ctx.messages.entries import Entry
+from langgraph_ctx.migrations.threads import old_block_shows
 from langgraph_ctx.storage.message_rows import decode, encode
+from langgraph_ctx.storage.records import Authorship, Record, RecordLink, dump_record, load_authorship, load_record
 from langgraph_ctx.storage.redaction import Redact, redacted, redacted_message
 from langgraph_ctx.storage.store import ROOT, DamagedRow, addresses, delete, label, put, run, scan, value_of
-from langgraph_ctx.support.stored import Fields
+from langgraph_ctx.support import stored
 from langgraph_ctx.support.text import checksum
-from langgraph_ctx.window.ledger import Entry, RecordLink
-from langgraph_ctx.window.record import Record, Request
-from langgraph_ctx.window.record_format import dump_record, load_record
 
 THREADS = (ROOT, "threads")
 USERS = (ROOT, "user-threads")
 FORGOTTEN = (ROOT, "forgotten")
-# The kinds of row in a thread's part. The last two are derived from its messages, and made again if missing.
-MESSAGES, SEGMENTS, RECORDS, TOOLS, TIPS, SCRUBS = "messages", "segments", "records", "tools", "tips", "scrubs"
-STATES, NOTES, HANDLES = "states", "notes", "handles"  # of models outside the outermost graph's state
-VOLUMES, PIECES = "volumes", "pieces"
+# The kinds of row in a thread's part
+MESSAGES, SEGMENTS, RECORDS, TOOLS, HANDLES, FACTS = "messages", "segments", "records", "tools", "handles", "facts"
+STATES, VOLUMES, PIECES = DERIVED = "states", "volumes", "pieces"  # these are made again if they are missing
 MANY = "many"  # marks text that quotes any number of messages, such as a digest
 GONE = "[This message is no longer in the archive.]"
 
@@ -41,11 +46,17 @@ class Segment(NamedTuple):
     entries: list[Entry]
 
 
+@dataclass(frozen=True)
+class _SegmentRow:
+    parent: str
+    entries: list[str]
+
+
 class Use(NamedTuple):
     """What the store knows of a thread without reading it."""
 
     time: float  # of its last call
-    users: Sequence[str] | None  # the labels that call listed it under. At first, they went unsaid.
+    users: Sequence[str] | None  # the labels that call listed it under, if the row says
 
 
 @dataclass(frozen=True)
@@ -95,10 +106,11 @@ class Archive:
 
     # Messages
 
-    def message_op(self, key: str, message: BaseMessage, quotes: str = "") -> PutOp:
-        """`quotes` is the key of the message whose text this one repeats, so that both can be deleted together."""
+    def message_op(self, key: str, message: BaseMessage, quotes: str = "", sources: Sequence[str] = ()) -> PutOp:
+        """Text of ours `quotes` one message, by its key, or `MANY`. A recall also has `sources` beyond the thread."""
         with preparing():
-            return put(self.space(MESSAGES), key, encode(redacted_message(message, self.redact)), quotes=quotes)
+            fields = {"quotes": quotes, "sources": " ".join(map(label, sources))} if quotes else {"quotes": ""}
+            return put(self.space(MESSAGES), key, encode(redacted_message(message, self.redact)), **fields)
 
     def messages(self, keys: Iterable[str]) -> dict[str, BaseMessage]:
         found = {}
@@ -120,8 +132,8 @@ class Archive:
         value = self.get(SEGMENTS, [key]).get(key)
         if value is None:
             return None
-        with Fields(value, "This thread's archive") as row:
-            return Segment(row.required("parent"), Entry.load_evicted(row.required("entries")))
+        row = stored.load(_SegmentRow, value, "This thread's archive")
+        return Segment(row.parent, Entry.load_evicted(row.entries))
 
     def has_segment(self, key: str) -> bool:
         return self.store.get(self.space(SEGMENTS), key, refresh_ttl=False) is not None
@@ -134,27 +146,43 @@ class Archive:
             return None if row is None else _use(value_of(row))
         return None
 
+    def edition(self) -> str:
+        """Changes whenever text is taken out of messages that stay, so that all that was derived from them is void."""
+        return str(self.get(FACTS, ["edition"]).get("edition", ""))
+
+    def begin_edition(self) -> None:
+        run(self.store, [put(self.space(FACTS), "edition", secrets.token_hex(8))])
+
+    def last_chat_ended(self) -> float:
+        """When the thread was last used before the app deleted its checkpoints and used its id again, or 0.
+
+        Records and memories from until then are another conversation's. They stay until the thread is forgotten.
+        """
+        return float(self.get(FACTS, ["ended"]).get("ended", 0))
+
+    def begin_chat(self, last_used: float) -> None:
+        self.write([put(self.space(FACTS), "ended", last_used)])
+
     def was_forgotten(self) -> bool:
         return self.store.get(FORGOTTEN, self.name, refresh_ttl=False) is not None
 
     def forget(self) -> None:
         """If a checkpoint may still point here, an empty mark stays: a deleted archive is not a lost one."""
-        rows = addresses(scan(self.store, self.space()))
+        rows, use = addresses(scan(self.store, self.space())), self.use()
         if not rows or any(space[-1] == SEGMENTS for space, _ in rows):
             run(self.store, [put(FORGOTTEN, self.name, [])])
-        use = self.use()
-        listings = [((*USERS, user), self.name) for user in (use and use.users) or ()]
-        delete(self.store, [*rows, *listings, (THREADS, self.name)])
+        users = {*((use and use.users) or ()), *(user for by in self.authorships() if by for user in by.users)}
+        delete(self.store, [*rows, *(((*USERS, user), self.name) for user in users), (THREADS, self.name)])
 
     # Records
 
     def tools_op(self, key: str, schemas: Sequence[Mapping[str, Any]]) -> PutOp:
         return put(self.space(TOOLS), key, self.redacted(schemas))
 
-    def record_op(self, record: Record, key: str, extends: RecordLink | None) -> PutOp:
+    def record_op(self, record: Record, key: str, extends: RecordLink | None, by: Authorship) -> PutOp:
         if record.error:
             record = replace(record, error=self.redacted(record.error))
-        return put(self.space(RECORDS), key, dump_record(record, extends))
+        return put(self.space(RECORDS), key, dump_record(record, extends, by))
 
     def record(self, key: str) -> Record | None:
         """One that extends no other."""
@@ -165,7 +193,16 @@ class Archive:
         found: dict[str, Record] = {}
         for row in sorted(self.scan(RECORDS), key=lambda row: row.key):
             found[row.key] = load_record(value_of(row), found)
-        return sorted(found.values(), key=lambda record: (record.time, record.call))
+        ended = self.last_chat_ended()
+        return sorted((one for one in found.values() if one.time > ended), key=lambda one: (one.time, one.call))
+
+    def authorships(self) -> list[Authorship | None]:
+        """Of each recorded call, also in earlier conversations under this id. None where a record does not say."""
+        found: list[Authorship | None] = []
+        for row in self.scan(RECORDS):
+            with _unless_damaged(row.key):
+                found.append(load_authorship(value_of(row)))
+        return found
 
     def request(self, record: Record) -> Request:
         found = self.messages(part.key for part in record.parts)
@@ -183,11 +220,17 @@ def threads(store: BaseStore) -> dict[str, Use]:
     return found
 
 
-def release_user(store: BaseStore, user: str) -> Iterator[str]:
-    """Yields the user's threads, then deletes the list of them: an interrupted `forget` can be run again."""
-    rows = list(scan(store, (*USERS, label(user))))
-    yield from (value_of(row)["thread"] for row in rows)
-    delete(store, addresses(rows))
+def erase_recalls(archive: Archive, sources: Collection[str], old_names: Collection[str]) -> None:
+    """Deletes the blocks in the thread's records that were recalled from one of these sources."""
+    labels = set(map(label, sources))
+
+    def is_from_them(row: Item) -> bool:
+        if "sources" in row.value:
+            return not labels.isdisjoint(row.value["sources"].split())
+        return old_block_shows(str(value_of(row)["content"]), old_names)
+
+    if doomed := list(filter(is_from_them, archive.scan(MESSAGES, quotes=MANY))):
+        delete(archive.store, addresses(doomed))
 
 
 def _use(value: Mapping[str, Any]) -> Use:

@@ -50,7 +50,8 @@ class FolderStore(BaseStore):
         ops = list(ops)
         writes = [op for op in ops if isinstance(op, PutOp)]
         # A call's record, and messages that the channel still has, need not wait for the disk. All else does.
-        routine = any(op.namespace[-1] == "records" and op.value for op in writes)
+        kinds = {op.namespace[-1] for op in writes if op.value}
+        routine = "records" in kinds and "segments" not in kinds
         with self._lock, self._explained():
             opened = self._current()
             if self._unpurged:

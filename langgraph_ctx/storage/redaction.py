@@ -9,11 +9,13 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from pydantic import BaseModel, SecretStr
 
+from langgraph_ctx.messages.content import CALL_BLOCKS, MEDIA, THINKING, role, to_json
+from langgraph_ctx.messages.render import Part
 from langgraph_ctx.support.nested import DEEPEST, as_text
-from langgraph_ctx.window.messages import CALL_BLOCKS, MEDIA, THINKING, role, to_json
 
 Redact = Callable[[str], str]
 
+REMOVED = "[removed]"
 _UNTOUCHED_FIELDS = frozenset({"id", "type", "role", "tool_call_id", "status", "usage_metadata"})
 _CALL_FIELDS = frozenset({"tool_calls", "invalid_tool_calls", "tool_call_chunks"})
 _KNOWN_BLOCKS = frozenset({"text", "text-plain"}) | MEDIA | THINKING | CALL_BLOCKS
@@ -51,6 +53,13 @@ def redacted_message(message: BaseMessage, redact: Redact | None) -> BaseMessage
         if clean is not value:
             changes[name] = clean
     return message.model_copy(update=changes) if changes else message
+
+
+def part_to_store(part: Part, redact: Redact | None) -> BaseMessage:
+    """A repair may cut or indent a secret, so that `redact` no longer finds it. The original is then stored for it."""
+    if part.item and part.repair and (clean := redacted_message(part.item.message, redact)) is not part.item.message:
+        return clean
+    return redacted_message(part.message, redact)
 
 
 def redacted(value: Any, redact: Redact, depth: int = 0) -> Any:

@@ -1,6 +1,7 @@
 """The store and the threads of a LangGraph Server, through its SDK, and so under the server's own auth."""
 
 import asyncio
+import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -10,9 +11,11 @@ import httpx
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchItem, SearchOp
 
 from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.storage.store import ROOT
 
 SCHEMES = ("http://", "https://")
-_REFUSED = (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN)
+_REFUSED = (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN, httpx.codes.CONFLICT)
+_MOST_PROBES = 1_000
 
 
 class ServedStore(BaseStore):
@@ -59,13 +62,38 @@ def _fields(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def delete_thread(client: Any, thread: str) -> None:
-    """One that is gone already is no error."""
+    """A server answers alike for a thread that is gone and for another's, but only the first can be made again."""
     with explained(f"thread {thread!r}"):
         try:
             client.threads.delete(thread)
         except httpx.HTTPStatusError as error:
             if error.response.status_code != httpx.codes.NOT_FOUND:
                 raise
+            client.threads.create(thread_id=thread, if_exists="raise")
+            client.threads.delete(thread)
+
+
+def delete_earlier_checkpoints(client: Any, thread: str) -> None:
+    try:
+        client.threads.prune([thread], strategy="keep_latest")
+    except httpx.HTTPError as error:
+        raise ContextError(
+            f"The newest state of thread {thread!r} is clean, but the server did not delete its earlier checkpoints "
+            f"({cause(error)}). To be rid of those, use forget(thread=..., checkpoints=True)."
+        ) from error
+
+
+def check_reach(store: ServedStore) -> None:
+    """An auth handler may give each user namespaces of their own, where a deletion would find nothing."""
+    space, key = (ROOT, "probe"), secrets.token_hex(8)
+    store.put(space, key, {})
+    found = [row for row in store.search(space, limit=_MOST_PROBES) if row.key == key and row.namespace == space]
+    store.delete(space, key)
+    if not found:
+        raise ContextError(
+            "The server's auth handler keeps these credentials from the rows that the graph has stored, so nothing "
+            "was deleted. Use credentials for which the handler leaves the namespace as it is."
+        )
 
 
 @contextmanager

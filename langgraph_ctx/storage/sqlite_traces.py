@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any
 
-from langgraph.store.base import BaseStore
+from langgraph_ctx.support import private_api
 
 Pragma = Callable[[str], Any]  # runs one, and gives its first row
 READER_WAIT = 200  # milliseconds
@@ -30,21 +30,20 @@ def pragma_on(connection: sqlite3.Connection) -> Pragma:
     return lambda text: connection.execute(f"PRAGMA {text}").fetchone()
 
 
-def pragma_of(store: BaseStore) -> Pragma | None:
-    """For a `SqliteStore` or an `AsyncSqliteStore` that the app opened. None for any other store."""
+def pragma_of(database: object) -> Pragma | None:
+    """For a SQLite store or checkpointer that the app opened, sync or async. None for any other."""
     import aiosqlite
 
-    parts = getattr(store, "__dict__", {})
-    connection = parts.get("conn")
+    connection, lock, loop = private_api.connection_of(database)
 
     def locked(text: str) -> Any:
-        with parts["lock"]:
-            return pragma_on(parts["conn"])(text)
+        with lock:
+            return pragma_on(connection)(text)
 
     async def alocked(text: str) -> Any:
-        async with parts["lock"], parts["conn"].execute(f"PRAGMA {text}") as cursor:
+        async with lock, connection.execute(f"PRAGMA {text}") as cursor:
             return await cursor.fetchone()
 
     if isinstance(connection, aiosqlite.Connection):
-        return lambda text: asyncio.run_coroutine_threadsafe(alocked(text), parts["loop"]).result()
+        return lambda text: asyncio.run_coroutine_threadsafe(alocked(text), loop).result()
     return locked if isinstance(connection, sqlite3.Connection) else None

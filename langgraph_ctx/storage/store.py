@@ -1,9 +1,10 @@
 """The LangGraph store that everything is kept in, and the conventions for its rows."""
 
+import asyncio
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from langgraph_ctx.support.stored import check_format
 from langgraph_ctx.support.text import checksum
 
 ROOT = "langgraph_ctx"
-STORE_FORMAT = 1
+STORE_FORMAT = 2  # format 1 has no encrypted rows, and its records and recalls do not say whose they are
+CIPHER = "cipher"  # the field that says how a row's text is encrypted
 _BATCH = 500  # rows in one statement: databases limit its parameters
 RENEWED_AFTER = 0.1  # of a store's own time to live. Rows get that much longer, so none in use expires early.
 REBUILD_UP_TO = 100_000_000  # bytes, which take about a second
@@ -33,20 +35,27 @@ class DamagedRow(StoreError, ValueError):
     """A row is not as we write it."""
 
 
-class ReportingStore(BaseStore):
-    """Raises whatever another store raises as a `StoreError`, so that an outage can be told from any other fault."""
+class WrappedStore(BaseStore):
+    """Passes each batch on to another store. We call stores only from worker threads, so it has one way to do so."""
 
     def __init__(self, store: BaseStore) -> None:
         self.inner = store
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
 
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await asyncio.to_thread(self.batch, list(ops))
+
+
+class ReportingStore(WrappedStore):
+    """Raises whatever another store raises as a `StoreError`, so that an outage can be told from any other fault."""
+
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         with _reported():
             return self.inner.batch(ops)
 
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        with _reported():
-            return await self.inner.abatch(ops)
+
+def innermost(store: BaseStore) -> BaseStore:
+    return innermost(store.inner) if isinstance(store, WrappedStore) else store
 
 
 @contextmanager
@@ -85,6 +94,11 @@ def put(namespace: tuple[str, ...], key: str, value: Any, **fields: str) -> PutO
 
 def value_of(item: Item) -> Any:
     check_format(item.value.get("format"), STORE_FORMAT, "The stored data")
+    if CIPHER in item.value:
+        raise ContextError(
+            "The stored data is encrypted, as the app's checkpoints are. Pass the checkpointer's serializer as "
+            "ContextEngineer(serde=...) or, to a command, its key as LANGGRAPH_AES_KEY."
+        )
     try:
         return json.loads(item.value["json"])
     except (KeyError, TypeError, ValueError) as error:
@@ -146,8 +160,5 @@ def purge(store: BaseStore, rebuild_up_to: int = 0) -> bool:
 
 @contextmanager
 def _unwrapped(store: BaseStore) -> Iterator[BaseStore]:
-    if isinstance(store, ReportingStore):
-        with _reported():
-            yield store.inner
-    else:
-        yield store
+    with _reported() if isinstance(store, ReportingStore) else nullcontext():
+        yield innermost(store)

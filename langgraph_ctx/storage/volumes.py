@@ -5,7 +5,7 @@ on a branch that has others there. So an edit or a fork costs one or two volumes
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -13,15 +13,14 @@ from typing import Any
 
 from langgraph.store.base import PutOp
 
+from langgraph_ctx.messages.entries import Entry
 from langgraph_ctx.storage.archive import VOLUMES, Archive
 from langgraph_ctx.storage.store import put
 from langgraph_ctx.support.batches import batches
 from langgraph_ctx.support.text import checksum
-from langgraph_ctx.window.ledger import Entry
 
 SIZE = 256  # handles
-OUTLINE, LASTING, TALK = KINDS = "outline", "lasting", "talk"
-GUESTS = "guests"
+OUTLINE, LASTING, TALK = "outline", "lasting", "talk"
 _FETCH = 32  # rows in one read
 
 
@@ -39,30 +38,24 @@ class Volume:
     @property
     def _span(self) -> str:
         """A fork may have the same messages under other handles."""
-        return str(sum(map(attrgetter("seq"), (*self.entries, *self.following))))
+        return str(sum(map(attrgetter("position"), (*self.entries, *self.following))))
 
 
-def number_of(seq: int) -> int:
-    return seq // SIZE
+def number_of(position: int) -> int:
+    return position // SIZE
 
 
 def volumes_of(outside: Sequence[Entry], start: int = 0) -> list[Volume]:
     """Oldest first, from the volume numbered `start`. The entries are in order."""
     if not outside:
         return []
-    last = number_of(outside[-1].seq)
+    last = number_of(outside[-1].position)
 
     def within(number: int) -> Sequence[Entry]:
-        begin, end = (bisect_left(outside, at * SIZE, key=attrgetter("seq")) for at in (number, number + 1))
+        begin, end = (bisect_left(outside, at * SIZE, key=attrgetter("position")) for at in (number, number + 1))
         return outside[begin:end]
 
     return [Volume(at, within(at), within(at + 1), at + 1 < last) for at in range(max(start, 0), last + 1)]
-
-
-def rows_about(channel: str, entries: Iterable[Entry]) -> list[str]:
-    """The keys of the rows that may quote these messages."""
-    numbers = {number_of(entry.seq) - back for entry in entries for back in (0, 1)}
-    return [_key(channel, kind, number) for number in numbers for kind in KINDS]
 
 
 def _key(channel: str, kind: str, number: int) -> str:
@@ -76,7 +69,6 @@ class VolumeRows:
     archive: Archive | None
     channel: str
     edition: str  # changes with whatever else the rows depend on
-    of_guest: bool = False  # an edit cannot name these rows, so it deletes them all
 
     def read(self, kind: str, volumes: Sequence[Volume]) -> Iterator[tuple[Volume, Any]]:
         """Each volume with its value, or with None. Rows are fetched as they are asked for."""
@@ -90,8 +82,8 @@ class VolumeRows:
     def ops(self, kind: str, volume: Volume, value: Any) -> list[PutOp]:
         if self.archive is None or not volume.is_closed:
             return []
-        key, whose = _key(self.channel, kind, volume.number), GUESTS if self.of_guest else ""
-        return [put(self.archive.space(VOLUMES), key, [self._stamp(volume), value], whose=whose)]
+        key = _key(self.channel, kind, volume.number)
+        return [put(self.archive.space(VOLUMES), key, [self._stamp(volume), value])]
 
     def _stamp(self, volume: Volume) -> str:
         return f"{self.edition}-{volume.fingerprint}"

@@ -3,13 +3,15 @@
 Each name is looked up where it is first needed, so that if one moves, only the feature that needs it fails.
 """
 
+import asyncio
 import copy
 import functools
 import importlib
 import inspect
 import sqlite3
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -62,11 +64,6 @@ def position(config: "RunnableConfig") -> tuple[list[str], str]:
     return parents, here.partition(":")[0]
 
 
-def step(config: "RunnableConfig") -> str:
-    """Names this run of the node. A retry or a resumed run has the same name, and a run on a fork another."""
-    return str(config.get("configurable", {}).get("checkpoint_ns", "")).rpartition(":")[2]
-
-
 def path_of(parents: Sequence[str]) -> str:
     """The subgraphs' names. A bare number tells apart several runs that one node makes."""
     return "".join(f"{part.partition(':')[0]}/" for part in parents if not part.isdigit())
@@ -116,30 +113,52 @@ def on_writes(config: "RunnableConfig", change: Callable[[Writes], Writes]) -> N
     """Passes the running node's updates through `change`, once it has returned."""
     with _needed_for("Following a node's updates"):
         key = _private(_CONSTANTS, "CONFIG_KEY_SEND")
-        send = config["configurable"][key]
-    config["configurable"][key] = lambda writes: send(change(writes))
+        # Middleware before ours may have copied the config, and the node writes through its task's own.
+        configurable = _loop(config).tasks[_configured(config, "CONFIG_KEY_TASK_ID")].config["configurable"]
+        send = configurable[key]
+    for copied in (configurable, config["configurable"]):
+        copied[key] = lambda writes: send(change(writes))
 
 
 def _loop(config: "RunnableConfig") -> Any:
     return _configured(config, "CONFIG_KEY_CALL").keywords["schedule_task"].__self__
 
 
-def runs_alone(config: "RunnableConfig") -> bool:
-    """Whether no other node runs in this step, and `on_writes` will work. False if that cannot be told."""
-    with suppress(MovedError), _needed_for("Giving the digest an id of its own"):
-        return len(_loop(config).tasks) == 1 and callable(_configured(config, "CONFIG_KEY_SEND"))
-    return False
+def nodes_in_step(config: "RunnableConfig") -> list[str]:
+    """The names of the nodes that run in this step, this one among them."""
+    with _needed_for("Compacting the message channel"):
+        return [task.name for task in _loop(config).tasks.values()]
+
+
+def started_from(config: "RunnableConfig") -> str | None:
+    """The checkpoint that the app named for this run, if it named one."""
+    with _needed_for("Following removals"):
+        found: str | None = _loop(config).config["configurable"].get("checkpoint_id")
+        return found
+
+
+def at_end_of_run(config: "RunnableConfig", key: str, work: Callable[[Any], None]) -> None:
+    """Calls `work` with the last value of this state key, in a thread that may block, when the running graph stops."""
+    with _needed_for("Keeping replies for other threads"):
+        loop = _loop(config)
+
+        def run() -> None:
+            work(loop.channels[key].get())
+
+        if isinstance(loop.stack, AsyncExitStack):
+            loop.stack.push_async_callback(asyncio.to_thread, run)
+        else:
+            loop.stack.callback(run)
 
 
 def root_values(config: "RunnableConfig") -> Mapping[str, Any]:
-    """The outermost graph's channels at the checkpoint under which this subgraph runs, if that is saved yet."""
+    """The outermost graph's channels at the checkpoint under which this subgraph runs, or else at its newest one."""
     saver, configurable = checkpointer(config), config.get("configurable", {})
     at = configurable.get("checkpoint_map", {}).get("")
     if not saver or not at:
         return {}
-    found = saver.get(
-        {"configurable": {"thread_id": configurable["thread_id"], "checkpoint_ns": "", "checkpoint_id": at}}
-    )
+    root = {"thread_id": configurable["thread_id"], "checkpoint_ns": ""}
+    found = saver.get({"configurable": {**root, "checkpoint_id": at}}) or saver.get({"configurable": root})
     return found["channel_values"] if found else {}
 
 
@@ -203,7 +222,7 @@ def subgraph_of(runnable: Any) -> Any:
 
 
 def widened(builder: Builder, schema: type) -> Builder:
-    """A copy of the builder whose state also has the channels of `schema`."""
+    """A copy of the builder whose state and input also have the channels of `schema`."""
     with _needed_for("attach"):
         wider = copy.copy(builder)
         for name, value in vars(builder).items():
@@ -212,6 +231,10 @@ def widened(builder: Builder, schema: type) -> Builder:
         wider.branches.update({start: dict(branches) for start, branches in builder.branches.items()})
         wider.compiled = False
         wider._add_schema(schema)
+        # A plain `update_state` on a new thread writes only what the input has. The nodes' schemas stay as they are.
+        theirs = wider.input_schema
+        wider.input_schema = types.new_class(theirs.__name__, (theirs,))
+        wider.schemas[wider.input_schema] = {**wider.schemas[theirs], **wider.schemas[schema]}
         return wider
 
 
@@ -267,6 +290,22 @@ def recast(model: Any, subclass: type, **attributes: Any) -> Any:
         for name, value in {"__class__": subclass, **attributes}.items():
             object.__setattr__(recasted, name, value)
         return recasted
+
+
+def connection_of(database: object) -> tuple[Any, Any, Any]:
+    """A store's or a checkpointer's connection, the lock around it, and its event loop. Each is None if it has none."""
+    parts = getattr(database, "__dict__", {})
+    return parts.get("conn"), parts.get("lock"), parts.get("loop")
+
+
+def whole_values(saver: Any, saved: Any) -> dict[str, Any]:
+    """A checkpoint's values, with the messages of a `TranscriptChannel` in place of its pointer to them."""
+    values = dict(saved.checkpoint["channel_values"])
+    for key, value in values.items():
+        if type(value).__name__ == "_TranscriptRef":
+            with _needed_for("Scrubbing a TranscriptChannel"):
+                values[key] = [entry.value for entry in saver.get_transcript(config=saved.config, ref=value).entries]
+    return values
 
 
 def sqlite_store_without_setup(connection: sqlite3.Connection) -> Any:

@@ -1,9 +1,14 @@
-"""Reads and writes stored JSON by explicit names, so that a stored format never depends on a name in the code."""
+"""Stored data as typed values. A dataclass declares a format, and Pydantic reads and writes it."""
 
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeVar, cast
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from langgraph_ctx.errors import ContextError
+
+T = TypeVar("T")
 
 _UPGRADE = "Upgrade langgraph-ctx."
 
@@ -34,11 +39,28 @@ class Fields:
     def optional(self, name: str, default: Any = None) -> Any:
         return self._left.pop(name, default)
 
-    def prefixed(self, prefix: str) -> dict[str, Any]:
-        """Every field whose name has this prefix, by the rest of its name."""
-        names = [name for name in self._left if name.startswith(prefix)]
-        return {name.removeprefix(prefix): self._left.pop(name) for name in names}
+
+def load(kind: type[T], value: Any, what: str) -> T:
+    """A field that the dataclass does not have came from a later release. Any other fault is a `ValidationError`."""
+    try:
+        loaded: T = _adapter(cast(Hashable, kind)).validate_python([value])[0]
+    except ValidationError as error:
+        unknown = [one["loc"][-1] for one in error.errors() if one["type"].startswith("unexpected_")]
+        if not unknown:
+            raise
+        raise ContextError(
+            f"{what} has a field {unknown[0]!r:.60} that this release does not know. {_UPGRADE}"
+        ) from None
+    return loaded
 
 
-def without_defaults(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in stored.items() if value != defaults[name]}
+def dump(value: Any) -> dict[str, Any]:
+    """Without the fields that have their defaults, since some of this is written into every checkpoint."""
+    dumped: dict[str, Any] = _adapter(cast(Hashable, type(value))).dump_python([value], exclude_defaults=True)[0]
+    return dumped
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    """Of a list, since a plain dataclass takes its configuration only from what holds it."""
+    return TypeAdapter(list[kind], config=ConfigDict(extra="forbid"))

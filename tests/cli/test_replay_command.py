@@ -13,10 +13,10 @@ from langchain_core.messages import HumanMessage
 from langgraph_ctx import ContextWarning
 from langgraph_ctx.cli import main
 from langgraph_ctx.cli.problems import plain_problems
+from langgraph_ctx.messages.content import Request
 from langgraph_ctx.replay import sample
 from langgraph_ctx.replay.demo import CAUSE, DemoWatcher
 from langgraph_ctx.reports.replay import demo_summary
-from langgraph_ctx.window.record import Request
 from tests.replay.test_budgets import lookups
 
 CHAT = [{"role": role, "content": f"{role} {n} says much. " * 30} for n in range(8) for role in ("user", "assistant")]

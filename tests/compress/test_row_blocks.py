@@ -7,9 +7,9 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 
 from langgraph_ctx.compress.json_data import parse
+from langgraph_ctx.messages.content import body_of
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.testing import tool_call
-from langgraph_ctx.window.messages import body_of
-from langgraph_ctx.window.tokens import TokenCounter
 from tests.support import App
 
 ROWS = [

@@ -12,11 +12,11 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 
 from langgraph_ctx import ContextError, ContextWarning, Retrieval
-from langgraph_ctx.engine.branch import Site
 from langgraph_ctx.search import chroma as chroma_module
 from langgraph_ctx.search import embeddings as embeddings_module
 from langgraph_ctx.search import vectors
 from langgraph_ctx.support import timeouts
+from langgraph_ctx.thread.site import Site
 from tests.memory.parts import ROOT, Hashed, engineer_on, texts, vector_counts
 from tests.support import stored_bytes
 

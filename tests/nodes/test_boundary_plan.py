@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
 
-from langgraph_ctx.engine.boundary_plan import Claim, HistoryShares, Terms, plan_boundary
+from langgraph_ctx.nodes.boundary import Claim, HistoryShares, Terms, plan_boundary
 from tests.support import App, filler
 
 ROOM = 10_000

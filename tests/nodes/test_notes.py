@@ -3,8 +3,8 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, StateGraph
 
 from langgraph_ctx import ContextError, ContextState
+from langgraph_ctx.messages.notes import merge_notes, show_notes
 from langgraph_ctx.testing import tool_call
-from langgraph_ctx.window.notes import merge_notes, show_notes
 from tests.support import WAYS, App, breaks, filler, steps, text, tokens
 
 

@@ -28,11 +28,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from langgraph_ctx import ContextWarning, Request
+from langgraph_ctx.messages.content import to_json, wire_hash
 from langgraph_ctx.providers.dialects import ANTHROPIC, MOST, Dialect
 from langgraph_ctx.providers.markers import place, unmarked
 from langgraph_ctx.support.nested import any_json, is_too_deep, plain
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from langgraph_ctx.window.messages import to_json, wire_hash
 from tests.support import WAYS, App, assert_valid, filler, look, png
 
 STRICT = ("error::langgraph_ctx.ContextWarning", "ignore:The run has no checkpointer")

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from langgraph_ctx.prompting import lint
 from langgraph_ctx.prompting.files import PromptError
-from langgraph_ctx.prompting.folder import described, load_prompt, shipped
+from langgraph_ctx.prompting.folder import load_prompt, shipped
 from langgraph_ctx.prompting.rules import in_force, withheld
+from langgraph_ctx.prompting.tool_file import described
 
 WORDS = ["when", "withhold", "priority", "variables", "name", "not", "any", "all", "gte", "present", "step", "role"]
 WORDS += ["function", "parameters", "properties", "items", "description", "pinned", "tools", "type", "object"]

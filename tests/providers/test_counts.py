@@ -11,11 +11,11 @@ import pytest
 from botocore.exceptions import ClientError
 from langchain_core.messages import AIMessage, FunctionMessage, HumanMessage
 
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.overflow import Overflow, overflow_of
 from langgraph_ctx.providers.prices import Prices, Rates, Tokens
 from langgraph_ctx.providers.usage import reported_usage
 from langgraph_ctx.testing import ScriptedModel
-from langgraph_ctx.window.tokens import TokenCounter
 from tests.providers.agents import Agent, picture
 from tests.support import filler, tokens
 

@@ -9,8 +9,8 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_ctx import ContextEngineer
+from langgraph_ctx.messages.render import Part
 from langgraph_ctx.providers.markers import mark
-from langgraph_ctx.window.render import Part
 from tests.providers.agents import MODES, Agent
 from tests.providers.strict_server import ANTHROPIC, OPENAI
 from tests.support import SYSTEM, look, stored_bytes

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from langgraph_ctx import ContextError
+from langgraph_ctx.messages.content import is_users_own
 from langgraph_ctx.replay.reader import read_conversations
 from langgraph_ctx.replay.runner import replay
 from langgraph_ctx.replay.sources import files
-from langgraph_ctx.window.messages import is_users_own
 from tests.replay.test_reader import SEEDED, VALUES, lines, slots
 
 STOCK = {"name": "stock", "description": "Crates left.", "parameters": {"type": "object", "properties": {}}}

@@ -3,13 +3,13 @@ from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddlew
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from langgraph_ctx import BudgetError, ContextEngineer
+from langgraph_ctx.messages.tokens import TokenCounter
 from langgraph_ctx.providers.billing import Meter
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.demo import investigation
 from langgraph_ctx.replay.formats import tool_schema
 from langgraph_ctx.replay.playback import play, unmanaged
 from langgraph_ctx.replay.runner import replay
-from langgraph_ctx.window.tokens import TokenCounter
 
 
 def call(call_id):

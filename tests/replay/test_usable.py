@@ -3,10 +3,10 @@ import json
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
+from langgraph_ctx.messages.content import Request
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.usable import History, Judge, Verdict
 from langgraph_ctx.support.text import single_spaced
-from langgraph_ctx.window.record import Request
 from tests.support import filler
 
 LINE = "total = price * quantity - discount + shipping"

@@ -8,7 +8,7 @@ from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 
 from langgraph_ctx import ContextWarning
-from langgraph_ctx.engine import expiry
+from langgraph_ctx.thread import expiry
 from tests.support import App, chat, stored_bytes
 
 DAY = 86_400

@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.store.memory import InMemoryStore
 
-from langgraph_ctx.window.tokens import TokenCounter
+from langgraph_ctx.messages.tokens import TokenCounter
 from tests.support import WAYS, App, filler, shape, size, tokens
 
 REASONING = filler("thought", 120)

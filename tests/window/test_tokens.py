@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from langgraph_ctx.messages.sections import Demand, allocate, level
+from langgraph_ctx.messages.tokens import TokenCounter, clip
 from langgraph_ctx.support.tokenizer import estimate
-from langgraph_ctx.window.sections import Demand, allocate, level
-from langgraph_ctx.window.tokens import TokenCounter, clip
 from tests.support import filler, tokens
 
 noise = random.Random(1).randbytes(3000)

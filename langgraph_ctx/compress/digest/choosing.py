@@ -8,8 +8,8 @@ from typing import NamedTuple
 from langgraph_ctx.compress.digest.story import Story, text_of
 from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit
 from langgraph_ctx.compress.digest.worth import Worth, fade
+from langgraph_ctx.messages.tokens import Count
 from langgraph_ctx.search.words import keywords, names
-from langgraph_ctx.window.tokens import Count
 
 # Of what is left by then. Beyond these shares they compete with the rest.
 BINDING_SHARE, USER_SHARE, CHANGES_SHARE = 0.5, 0.7, 0.4
@@ -150,7 +150,7 @@ def _binding(story: Story, candidates: Collection[Unit]) -> list[Unit]:
     requests = [source for source in story.sources if source.speaker == USER]
     units = [unit for source in requests[-1:] for unit in source.units if unit.kind is Kind.SAID]
     ending = story.endings.get(requests[0]) if len(requests) > 1 else None
-    if ending and requests[0].entry.seq >= story.whole_from and not _only_asks_back(story, requests[0], ending):
+    if ending and requests[0].entry.position >= story.whole_from and not _only_asks_back(story, requests[0], ending):
         units += ending.units[:1]
     if plan := story.answered_plan():
         units += plan.units

@@ -8,8 +8,8 @@ from itertools import groupby
 
 from langgraph_ctx.compress.digest.story import Story
 from langgraph_ctx.compress.digest.units import USER, Rows, Source, Unit
-from langgraph_ctx.window.ledger import Entry, Handle
-from langgraph_ctx.window.tags import defuse
+from langgraph_ctx.messages.entries import Entry, Handle
+from langgraph_ctx.messages.tags import defuse
 
 GAP = "[…]"
 INDENT = "  "
@@ -46,7 +46,7 @@ class Listing:
         ordered += [(source.entry, source) for source in self._story.outside]
         lines: list[str | list[Source]] = [f"Before these, not shown: {_counted(forgotten, {})}"] if forgotten else []
         gap: list[Source] = []
-        for entry, one in sorted(ordered, key=lambda pair: pair[0].seq):
+        for entry, one in sorted(ordered, key=lambda pair: pair[0].position):
             if isinstance(one, str):
                 lines.append(f"{self._handle(entry)} {one}")
             elif one in self._shown:
@@ -113,7 +113,7 @@ class Listing:
         parts = [self._body(units, source) for units in (source.written, source.units)]
         if source.written and parts[1]:
             parts.insert(1, "output:")
-        borrowed = sorted(self._borrowed, key=lambda one: one.entry.seq)
+        borrowed = sorted(self._borrowed, key=lambda one: one.entry.position)
         columns = f", columns as in {', '.join(self._handle(one.entry) for one in borrowed)}" if borrowed else ""
         change = None if source.changes or not parts[-1] else self._story.changed_later(source)
         stale = f", before the change in {self._handle(change.entry)}" if change else ""

@@ -10,9 +10,9 @@ from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.compress.digest.records import is_simple, value_text
 from langgraph_ctx.compress.json_data import parse
+from langgraph_ctx.messages.content import is_error
 from langgraph_ctx.support.nested import plain
 from langgraph_ctx.support.text import one_line, two_ends
-from langgraph_ctx.window.messages import is_error
 
 SHORT_RESULT = 160  # characters: such a result is its own outcome
 ERROR_LINE = 200

@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph_ctx.compress.digest.past import what_lasts
 from langgraph_ctx.compress.digest.units import Kind, Rows, Source, Unit, Versions
-from langgraph_ctx.window.ledger import Entry
+from langgraph_ctx.messages.entries import Entry
 
 EDITION = (1, *(kind.name for kind in Kind))
 
@@ -18,7 +18,7 @@ def dump_outline(source: Source) -> list[Any]:
     places = {unit: at for at, unit in enumerate((*headings, *written, *units))}
     versions = source.versions
     return [
-        [source.entry.seq, source.step, source.changes, source.ends_turn, trimmed, versions.rewrites],
+        [source.entry.position, source.step, source.changes, source.ends_turn, trimmed, versions.rewrites],
         [source.speaker, source.tool, source.about, source.error, source.targets],
         [versions.call, versions.of, versions.replaces],
         [[_dump_unit(unit, places) for unit in part] for part in (headings, written, units)],
@@ -34,9 +34,9 @@ def _dump_unit(unit: Unit, places: Mapping[Unit, int]) -> list[Any]:
 def load_outline(stored: list[Any], entries: Mapping[int, Entry]) -> Source:
     """`entries` are those of its volume, by their place in the branch."""
     facts, (speaker, tool, about, error, targets), (call, of, replaces), parts = stored
-    seq, step, changes, ends_turn, trimmed, rewrites = facts
+    position, step, changes, ends_turn, trimmed, rewrites = facts
     source = Source(
-        entries[seq],
+        entries[position],
         speaker,
         tool,
         about,

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from langgraph_ctx.compress.digest.units import Kind, Source, Unit
-from langgraph_ctx.window.ledger import Entry
-from langgraph_ctx.window.tokens import CHARACTERS_A_TOKEN
+from langgraph_ctx.messages.entries import Entry
+from langgraph_ctx.messages.tokens import CHARACTERS_A_TOKEN
 
 LASTING = frozenset({Kind.BINDING, Kind.SAID})  # kept of a trimmed source, with its heading or its first words
 REACH, WINDOWS = 600_000, 2  # the newest so many characters, and windows' worth, are kept in full
@@ -69,7 +69,7 @@ class Past:
             self._count(source, -1)
         uncounted -= gone
         self._in_full = [source for source in self._in_full if source not in gone]
-        self.sources, self.whole_from = lasting + recent, max(self.whole_from, old[-1].entry.seq + 1)
+        self.sources, self.whole_from = lasting + recent, max(self.whole_from, old[-1].entry.position + 1)
 
     def _count(self, source: Source, sign: int) -> None:
         self.size += sign * source.size
@@ -90,7 +90,7 @@ def lasts(source: Source) -> bool:
 
 
 def _seq(source: Source) -> int:
-    return source.entry.seq
+    return source.entry.position
 
 
 def _tally(counts: Counter[str], found: set[str], sign: int) -> None:

@@ -22,15 +22,15 @@ from langgraph_ctx.compress.digest.versions import is_todo_list, versions_of
 from langgraph_ctx.compress.digest.wording import standing_rules
 from langgraph_ctx.compress.json_data import parse
 from langgraph_ctx.compress.shrink import shrink
+from langgraph_ctx.messages.content import body_of, is_error, is_kept, is_users_own, kind_of, media_of, text_of
+from langgraph_ctx.messages.entries import Item
+from langgraph_ctx.messages.steps import Step, all_calls
+from langgraph_ctx.messages.tags import is_from_us, untagged
+from langgraph_ctx.messages.tokens import CHARACTERS_A_TOKEN, Count
 from langgraph_ctx.search.questions import ends_with_question_mark
 from langgraph_ctx.search.words import names, words
 from langgraph_ctx.support.nested import plain
 from langgraph_ctx.support.text import one_line, printable, two_ends
-from langgraph_ctx.window.ledger import Item
-from langgraph_ctx.window.messages import body_of, is_error, is_kept, is_users_own, kind_of, media_of, text_of
-from langgraph_ctx.window.steps import Step, all_calls
-from langgraph_ctx.window.tags import is_from_us, untagged
-from langgraph_ctx.window.tokens import CHARACTERS_A_TOKEN, Count
 
 # In characters
 LONG_MESSAGE = 2_000  # of the user's: only its ends and its rules are taken for their own words

@@ -7,9 +7,9 @@ from typing import Any
 
 from langgraph_ctx.compress.digest.pieces import cut_output
 from langgraph_ctx.compress.digest.units import Kind, Rows, Source, Unit
+from langgraph_ctx.messages.content import text_or_json, to_json
 from langgraph_ctx.support.batches import batches
 from langgraph_ctx.support.text import printable
-from langgraph_ctx.window.messages import text_or_json, to_json
 
 LONGEST_VALUE = 200  # characters: a longer string is cut as text, and a longer list into several units
 SMALL_OBJECT = 8  # fields: a flat object of up to this many is part of the record that holds it

@@ -19,8 +19,8 @@ class Story:
         """Before the handle `whole_from`, replies may be missing."""
         self.whole_from = whole_from
         self.outside, self.staying = outside, frozenset(staying)
-        self.sources = sorted([*outside, *staying], key=lambda source: source.entry.seq)
-        self.now = self.sources[-1].entry.seq if self.sources else 0
+        self.sources = sorted([*outside, *staying], key=lambda source: source.entry.position)
+        self.now = self.sources[-1].entry.position if self.sources else 0
         self.newer: dict[Source, Source] = {}  # the latest version of each source that has a later one
         self.last_try: dict[str, Source] = {}  # by call
         self.last_change: dict[str, Source] = {}  # by file or id
@@ -60,7 +60,7 @@ class Story:
     def changed_later(self, source: Source) -> Source | None:
         """The last change to a file or id that the call read."""
         changes = (self.last_change.get(target) for target in source.targets)
-        return next((one for one in changes if one and one.entry.seq > source.entry.seq), None)
+        return next((one for one in changes if one and one.entry.position > source.entry.position), None)
 
     def answered_plan(self) -> Source | None:
         """The latest list to which the user said yes or no, unless they have moved on."""
@@ -81,7 +81,9 @@ class Story:
                 self.last_try[source.versions.call],
                 *(self.last_change.get(target) for target in source.targets),
             ]
-            wanted = [one.heading for one in later if one and one.heading and one.entry.seq > source.entry.seq]
+            wanted = [
+                one.heading for one in later if one and one.heading and one.entry.position > source.entry.position
+            ]
         elif unit.is_rule:
             wanted = self._revisions(unit)
         elif source in self.answers and is_list(text_of(source)):  # it may be a plan that was refused
@@ -95,7 +97,7 @@ class Story:
         found: dict[str, list[Unit]] = defaultdict(list)
         terms = set(rule.terms)
         for unit in self.said:
-            if unit.source.entry.seq <= rule.source.entry.seq or unit.kind is not Kind.SAID:
+            if unit.source.entry.position <= rule.source.entry.position or unit.kind is not Kind.SAID:
                 continue
             shared = len(terms.intersection(unit.terms))
             if revises(unit.text):

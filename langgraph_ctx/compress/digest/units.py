@@ -6,8 +6,8 @@ from enum import IntEnum, auto
 from functools import cached_property
 
 from langgraph_ctx.compress.digest.wording import standing_rules
+from langgraph_ctx.messages.entries import Entry
 from langgraph_ctx.search.words import keywords, names
-from langgraph_ctx.window.ledger import Entry
 
 TELLING_LINE = 16  # characters: a shorter line, such as `else:`, turns up anywhere
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from langgraph_ctx.compress.digest.effects import Effect, command_of, overwritten
 from langgraph_ctx.compress.digest.units import Versions
+from langgraph_ctx.messages.content import to_json
 from langgraph_ctx.search.words import names, words
 from langgraph_ctx.support.text import checksum
-from langgraph_ctx.window.messages import to_json
 
 RECORD_KEYS = 4  # two records with the same id are versions of each other if so many of their first keys agree
 

@@ -57,11 +57,11 @@ def still_weighed(past: Past, limit: int) -> tuple[list[Source], Counter[str]]:
     One is passed over once all its units have faded to a small part of their worth, so that a boundary costs no more
     late in a thread. Changes stay, since what they made untrue must not be shown without them.
     """
-    newest = past.sources[-1].entry.seq if past.sources else 0
+    newest = past.sources[-1].entry.position if past.sources else 0
     scale = max(limit / USUAL_DIGEST, 1.0)
     weighed, passed = [], Counter(past.forgotten)
     for source in past.sources:
-        age = (newest - source.entry.seq) / scale
+        age = (newest - source.entry.position) / scale
         is_needed = age <= ALWAYS_WEIGHED or source.changes or source.ends_turn or source.speaker == USER
         if is_needed or any(age <= FADED_AFTER * WORTH[kind].halved_after for kind in source.kinds):
             weighed.append(source)
@@ -88,7 +88,7 @@ class Worth:
         self._asked = frozenset(keywords(query))
         self._last_use: dict[str, int] = {}  # by name or line
         for source in story.sources:
-            self._last_use.update(dict.fromkeys(source.used, source.entry.seq))
+            self._last_use.update(dict.fromkeys(source.used, source.entry.position))
 
     def of_source(self, source: Source) -> dict[Unit, float]:
         """For each of its units that deserves any room: the worth of what it says, whatever its length."""
@@ -106,7 +106,7 @@ class Worth:
                 continue  # a build's or a test's progress
             if unit.is_rule:
                 worth, halved_after = RULE
-            worth *= fade(self._story.now - source.entry.seq, halved_after)
+            worth *= fade(self._story.now - source.entry.position, halved_after)
             worth *= (1 + FOR_USE * min(use + in_use / 2, 1.0)) * (1 + FOR_REQUEST * bearing)
             worths[unit] = worth * _by_place(unit, use)
         return worths
@@ -121,7 +121,7 @@ class Worth:
         """From 0 to 1, by the rarest and most recently used."""
         use = 0.0
         for name in self._last_use.keys() & found:
-            if (last := self._last_use[name]) > source.entry.seq:
+            if (last := self._last_use[name]) > source.entry.position:
                 telling = fade(max(self._holders[name] - 1, 0), HOLDERS_HALVED_AFTER)
                 use = max(use, fade(self._story.now - last, USE_HALVED_AFTER) * telling)
         return use

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from langgraph_ctx.engine.branch import KEY_DIGITS, LONG_HANDLE
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.formats import tool_schema
 from langgraph_ctx.replay.sources.omissions import Omissions
 from langgraph_ctx.replay.sources.stored import archived, as_sent
 from langgraph_ctx.storage.archive import TOOLS, Archive
-from langgraph_ctx.window.record import Record
+from langgraph_ctx.storage.records import Record
+from langgraph_ctx.thread.site import KEY_DIGITS, LONG_HANDLE
 
 _OUR_TOOLS = "ctx_"  # how their names begin
 

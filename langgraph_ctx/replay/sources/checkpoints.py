@@ -1,14 +1,16 @@
 """A checkpointer's thread: its latest state, and the messages that we or a summary took out of that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, messages_from_dict
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.adapters.state_fields import as_messages
+from langgraph_ctx.messages.entries import identify_all
+from langgraph_ctx.migrations.threads import old_key
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.sources import archives
 from langgraph_ctx.replay.sources.omissions import Omissions
@@ -17,22 +19,19 @@ from langgraph_ctx.state import DeltaMessagesState
 from langgraph_ctx.storage.archive import Archive
 from langgraph_ctx.storage.chain import Chain, read_chain
 from langgraph_ctx.storage.history import History
-from langgraph_ctx.window.formats import load_state
-from langgraph_ctx.window.ledger import Item, Ledger, Saved
-from langgraph_ctx.window.reconcile import identify_all, reconcile
-from langgraph_ctx.window.tags import is_from_us
+from langgraph_ctx.thread.models import Ledger, ThreadState, as_the_app_wrote_them, load_state
+from langgraph_ctx.thread.reconcile import reconcile
 
 _CHANNEL = DeltaMessagesState.__annotations__["messages"].__metadata__[0]
 
 _Stored = BaseMessage | dict[str, Any]
-_Originals = dict[str, _Stored | None]  # of a branch's messages, by ident and in order. None if one is not found.
 
 
 @dataclass(frozen=True)
 class _State:
     thread: str
     messages: list[BaseMessage]
-    saved: Saved
+    saved: ThreadState
     ledger: Ledger
 
 
@@ -141,28 +140,20 @@ def _transcript(
     latest: _State, earlier: Iterator[_State], archive: Archive | None, omissions: Omissions
 ) -> list[_Stored]:
     """From the archive if that is at hand, or else from earlier checkpoints."""
-    chain = read_chain(archive, latest.ledger.head, Chain()) if archive else Chain()
-    now = reconcile(latest.messages, latest.ledger, chain.entries, latest.saved.removed)
-    if archive or latest.saved.scrubbed or now.changes.cleared:  # earlier checkpoints still hold what was scrubbed
-        left = _from_archive(archive, Chain() if now.changes.cleared else chain, now.items)
+    if archive:
+        chain, gone = read_chain(archive, latest.ledger.head, Chain()), dict[str, BaseMessage]()
     else:
-        left = _from_checkpoints(latest, earlier)
+        chain, gone = _from_checkpoints(latest, earlier)
+    ledger, messages = _as_the_app_wrote_them(latest, archive, gone)
+    now = reconcile(messages, ledger, chain, latest.saved.removals_after(ledger.removal))
+    entries = History(None, now.chain, now.items, (), frozenset(), None).entries()
+    found: dict[str, _Stored] = {**gone, **(archived(archive, now.chain.by_key) if archive else {})}
+    found |= {item.entry.key: item.message for item in (*now.items, *now.changes.amended)}
+    said = [found[entry.key] for entry in entries if entry.key in found]
 
-    in_channel = {item.entry.ident: item for item in (*now.items, *now.changes.amended)}
-    said: list[_Stored] = []
-    for ident, original in left.items():
-        item = in_channel.get(ident)
-        if ident in latest.saved.removed:
-            continue
-        if item and item.shrunk and original is None:
-            omissions.skip("originals of messages that are replayed shortened")
-        if item and not (item.shrunk and original):
-            said.append(item.message)
-        elif original:
-            said.append(original)
-    expected = now.ledger.sealed + len(now.items) - len(now.changes.struck)
-    if len(said) < expected or latest.ledger.loss:
-        lost = max(expected - len(said), latest.ledger.loss.upto if latest.ledger.loss else 0)
+    expected = now.ledger.evicted_count + len(now.items)
+    if len(said) < expected or ledger.loss:
+        lost = max(expected - len(said), ledger.loss.upto if ledger.loss else 0)
         omissions.fault(
             f"Thread {latest.thread!r} is not whole: up to {lost:,} of the messages that left its state cannot be "
             "found. If the app's storage has them, replay that folder or database."
@@ -170,32 +161,38 @@ def _transcript(
     return said
 
 
-def _from_archive(archive: Archive | None, chain: Chain, items: Sequence[Item]) -> _Originals:
-    entries = History(archive, chain, items, (), frozenset(), None).entries()
-    found = archived(archive, [entry.key for entry in entries]) if archive else {}
-    return {entry.ident: found.get(entry.key) for entry in entries}
+def _as_the_app_wrote_them(
+    state: _State, archive: Archive | None, known: Mapping[str, BaseMessage]
+) -> tuple[Ledger, Sequence[BaseMessage]]:
+    def fetch(keys: Iterable[str]) -> Mapping[str, BaseMessage]:
+        rows = archived(archive, keys) if archive else {}
+        return {
+            **known,
+            **{key: messages_from_dict([{"type": row["type"], "data": row}])[0] for key, row in rows.items()},
+        }
+
+    return as_the_app_wrote_them(state.ledger, state.messages, fetch)
 
 
-def _from_checkpoints(latest: _State, earlier: Iterator[_State]) -> _Originals:
-    """What we took out of the channel is in the checkpoint before. What the app took out is not brought back."""
-    before_rewrites = []
-    wanted = set(identify_all(latest.messages))
-    newer = latest
-    while (newer.ledger.sealed or newer.ledger.ours) and (older := next(earlier, None)):
-        if (older.ledger.sealed, older.ledger.ours) != (newer.ledger.sealed, newer.ledger.ours):
-            before_rewrites.append(older)
-        if older.ledger.sealed < newer.ledger.sealed:
-            wanted |= identify_all(older.messages).keys() - identify_all(newer.messages).keys()
-            wanted.add(newer.ledger.digest_ident)
+def _from_checkpoints(latest: _State, earlier: Iterator[_State]) -> tuple[Chain, dict[str, BaseMessage]]:
+    """The chain and its messages by key, made again by following each call that took some out of the channel."""
+    changes, newer = list[tuple[_State, _State]](), latest
+    while (newer.ledger.head or newer.ledger.inherited.get("ours")) and (older := next(earlier, None)):
+        if older.ledger.head != newer.ledger.head or older.ledger.inherited != newer.ledger.inherited:
+            changes.append((older, newer))
         newer = older
 
-    originals: _Originals = {}
-    for state in (*reversed(before_rewrites), latest):
-        for ident, (message, identity) in identify_all(state.messages).items():
-            is_ours = identity.key in state.ledger.ours or is_from_us(message)
-            if ident in wanted:
-                originals[ident] = originals.get(ident) if is_ours else message
-    return originals
+    chain, known = Chain(), dict[str, BaseMessage]()
+    for before, after in reversed(changes):
+        for message, one in identify_all(before.messages).values():
+            known |= dict.fromkeys((one.key, old_key(one)), message)
+        ledger, messages = _as_the_app_wrote_them(before, None, known)
+        was = reconcile(messages, ledger, chain, before.saved.removals_after(ledger.removal))
+        staying = {entry.id_hash for entry in after.ledger.live}
+        left = [item.entry._replace(evicted=True) for item in was.items if item.entry.id_hash not in staying]
+        known |= {item.entry.key: item.message for item in was.items}
+        chain = was.chain.amended(left)
+    return chain, known
 
 
 def _prompt_and_tools(

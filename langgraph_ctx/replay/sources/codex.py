@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from langgraph_ctx.messages.content import strings
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.formats import Messages, from_harness, is_item
 from langgraph_ctx.replay.sources.entries import field, label, listed, read_messages, read_tools
 from langgraph_ctx.replay.sources.omissions import Omissions
 from langgraph_ctx.support.json_file import Located
-from langgraph_ctx.window.messages import strings
 
 _ROWS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _HEADER_KEYS = frozenset({"id", "timestamp", "instructions", "git"})

@@ -7,13 +7,13 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from langgraph_ctx.errors import ContextError
+from langgraph_ctx.messages.content import calls, role, text_of
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.formats import Messages, describe
 from langgraph_ctx.replay.sources import sharegpt, swe_agent, tau2
 from langgraph_ctx.replay.sources.entries import Add, label, listed, read_messages, read_tools
 from langgraph_ctx.replay.sources.omissions import Omissions
 from langgraph_ctx.support.json_file import Located
-from langgraph_ctx.window.messages import calls, role, text_of
 
 # Where a conversation keeps its messages. SWE-agent has both of the last two, and sent its model the "history".
 _MESSAGE_KEYS = ("messages", "conversations", "conversation", "items", "traj", "history", "trajectory")

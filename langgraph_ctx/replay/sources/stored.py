@@ -10,12 +10,12 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde import jsonplus
 
 from langgraph_ctx.errors import ContextError
+from langgraph_ctx.messages.content import to_json
 from langgraph_ctx.replay.formats import Messages
 from langgraph_ctx.replay.sources.entries import MAX_MESSAGES, field
 from langgraph_ctx.storage.archive import MESSAGES, Archive
 from langgraph_ctx.storage.message_rows import PACKED
 from langgraph_ctx.support.json_file import parse
-from langgraph_ctx.window.messages import to_json
 
 _PLAIN_KINDS = ("null", "bytes", "bytearray", "json", "msgpack")
 

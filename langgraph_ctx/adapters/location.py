@@ -1,0 +1,156 @@
+"""Opens the thread of a running node, and decides where its state lives. Nothing else knows one way in from another.
+
+| The node | Reads its state from | Writes it to |
+| --- | --- | --- |
+| owns the channel | the checkpoint | the checkpoint, with the boundary's removals |
+| is behind middleware that changed the messages | the checkpoint | the same, under a name of its own |
+| is in a subgraph | the subgraph's checkpoint or, in a new run, a row of the store | both |
+| is a `Send` branch, or `engineer.bind` on its own | a row of the store | that row |
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from langgraph_ctx.adapters import guest_state
+from langgraph_ctx.adapters.run import Run
+from langgraph_ctx.adapters.state_fields import as_messages
+from langgraph_ctx.calls.exchange import Exchange, Outcome
+from langgraph_ctx.calls.remembering import lists_replies, remember_reply
+from langgraph_ctx.memory.talk_turns import is_talk
+from langgraph_ctx.messages.entries import hash_of_id
+from langgraph_ctx.nodes.draft import Inputs
+from langgraph_ctx.nodes.pipeline import prepare
+from langgraph_ctx.support import private_api
+from langgraph_ctx.thread.expiry import forget_if_expired, renew_in_use, start_sweep
+from langgraph_ctx.thread.models import Ledger, ThreadState, call_update
+from langgraph_ctx.thread.services import Services
+from langgraph_ctx.thread.thread import Thread
+
+Update = dict[str, Any]
+ALTERED = "~"  # ends the name of the ledger for messages that middleware has changed
+
+
+@dataclass(frozen=True)
+class Location:
+    """A thread that is open for a model call."""
+
+    run: Run
+    thread: Thread
+    in_checkpoint: bool
+    in_store: bool
+
+    def exchange(self, inputs: Inputs, *, own_model: bool = False) -> Exchange:
+        return Exchange(self.thread, inputs, functools.partial(prepare, self.run.config), own_model=own_model)
+
+    def save(self, exchange: Exchange, outcome: Outcome) -> Update:
+        """Keeps the state that a call has made, and gives the node's update for its graph."""
+        run, site, key = self.run, self.thread.site, self.thread.settings.messages_key
+        remember_later(run.config, exchange, outcome.reply)
+        if site.owns_channel:
+            run.share_ledger(outcome.ledger)
+        if self.in_store:
+            guest_state.keep(self.thread, outcome)
+        if not self.in_checkpoint:
+            return {}
+        before = run.state.ledgers.get(site.channel)
+        update = {"ctx": call_update(site.channel, outcome.ledger, site.node, outcome.window, before)}
+        return {**update, key: list(outcome.removals)} if outcome.removals else update
+
+
+def open_call(
+    services: Services,
+    config: RunnableConfig,
+    messages: Sequence[BaseMessage],
+    name: str | None = None,
+    *,
+    altered: bool = False,
+    stateless: bool = False,
+) -> Location:
+    """For a model call on these messages. A `stateless` caller cannot update its graph's state."""
+    run = Run(services, config)
+    is_sent = not stateless and private_api.is_sent(config)
+    in_checkpoint = not (stateless or is_sent)
+    if in_checkpoint and not (altered or run.is_nested):
+        site = run.owners_site(name)
+    else:
+        site = replace(run.site(name), channel=run.channel + (ALTERED if altered else ""), owns_channel=False)
+    if is_sent:  # its messages are a payload, and no conversation with the user
+        site = replace(site, root_messages=tuple)
+    state = run.state if in_checkpoint else ThreadState()
+    thread = Thread(services, site, messages, state, run.notes, keeps_notes=not run.keeps_notes)
+    in_store = run.is_nested or not in_checkpoint
+
+    _look_after_rows(thread)
+    if in_store and site.node not in state.windows:
+        thread.state = guest_state.resumed(thread)
+    if not (run.state.ledgers or thread.state.ledgers):
+        run.notice_new_chat(thread)
+    if not site.owns_channel:
+        thread.state = _continuing(run, thread, altered)
+    return Location(run, thread, in_checkpoint, in_store)
+
+
+def open_graphs_thread(services: Services, config: RunnableConfig) -> Thread:
+    """The thread on the graph's own channel, for a tool or a node that makes no call through us."""
+    run = Run(services, config)
+    site = replace(run.site(), owns_channel=not run.is_nested)
+    thread = Thread(services, site, run.messages, run.state, run.notes)
+    if not site.owns_channel:
+        thread.state = _continuing(run, thread, altered=False)
+    return thread
+
+
+def remember_later(config: RunnableConfig, exchange: Exchange, reply: BaseMessage | None) -> None:
+    """Other nodes may yet filter the reply, so it is kept for other threads as the channel has it in the end."""
+    thread, key = exchange.thread, exchange.thread.settings.messages_key
+    if reply is None or not is_talk(reply) or key not in private_api.channels(config):
+        return
+
+    def remember(messages: Any) -> None:
+        for message in as_messages(messages):
+            if message.id == reply.id:
+                remember_reply(thread, message)
+
+    with thread.services.warnings.surviving("A run's end cannot be seen", "A reply is kept at the next call."):
+        if lists_replies(thread, exchange.inputs, exchange.draft.branch):
+            private_api.at_end_of_run(config, key, remember)
+
+
+def _look_after_rows(thread: Thread) -> None:
+    """An expired thread is forgotten before it is read, whether or not a sweep has come by."""
+    services, site = thread.services, thread.site
+    if site.store is not None:
+        start_sweep(services, site.store)
+    if thread.rows:
+        with thread.guard():
+            forget_if_expired(services, thread.rows)
+            renew_in_use(services, site, thread.rows)
+
+
+def _continuing(run: Run, thread: Thread, altered: bool) -> ThreadState:
+    """A guest that is given a compacted channel begins with that channel's ledger, and so with its digest and its past.
+
+    It begins again whenever that ledger has moved on.
+    """
+    state, name = thread.state, thread.site.channel
+    own = state.ledgers.get(name) or Ledger()
+    if altered and (source := state.ledgers.get(run.channel)):
+        base = f"revision {source.revision}"
+    elif (source := run.root_ledger()) and source.head and _has_all(thread.messages, source):
+        base = source.head
+    else:
+        return state
+    if own.base == base:
+        return state
+    begun = replace(source, base=base, revision=own.revision, notes=own.notes or source.notes)
+    return replace(state, ledgers={**state.ledgers, name: begun})
+
+
+def _has_all(messages: Sequence[BaseMessage], ledger: Ledger) -> bool:
+    given = {hash_of_id(message.id) for message in messages if message.id}
+    return all(entry.id_hash in given for entry in ledger.live)

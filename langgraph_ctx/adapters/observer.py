@@ -1,0 +1,152 @@
+"""Sees the model call that is really made with our request, where code of the app's comes between us and the model."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+
+from langgraph_ctx.calls.exchange import Exchange, Measured, OwnRequest
+from langgraph_ctx.calls.records import Ending
+from langgraph_ctx.compress.side_call import SIDE_CALL
+from langgraph_ctx.messages.content import calls, role, text_of, wire_hash
+from langgraph_ctx.messages.schemas import tools_size
+from langgraph_ctx.providers.delivery import as_drafted
+from langgraph_ctx.support import private_api
+
+MOST_REFITS = 3
+SYSTEM_AND_REQUEST = 2  # messages: any side call has as many
+
+
+@functools.cache
+def watch_models(watcher: ContextVar[Any]) -> None:
+    """Makes its value a callback of every model call under it, even one that is not given the node's config."""
+    register_configure_hook(watcher, inheritable=True)
+
+
+class ModelWatcher(BaseCallbackHandler):
+    """Follows the first call that carries the window, and the next if that one fails."""
+
+    def __init__(self, given: Sequence[BaseMessage]) -> None:
+        self.given = given
+        self.seen: OwnRequest | None = None
+        self.reply: BaseMessage | None = None
+        self._run: UUID | None = None
+
+    def carries_window(self, messages: Sequence[BaseMessage]) -> bool:
+        ends = {wire_hash(message) for message in (self.given[0], self.given[-1])}
+        return ends <= {wire_hash(message) for message in messages}
+
+    def started(self, request: OwnRequest) -> None:
+        """Any model call of the node, before `seen` is set to it."""
+
+    def ended(self, result: Ending) -> None:
+        """The call in `seen`."""
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        if SIDE_CALL in (kwargs.get("tags") or ()):
+            return
+        parameters = kwargs.get("invocation_params") or {}
+        model = parameters.get("model_name") or parameters.get("model") or parameters.get("model_id")
+        request = OwnRequest(self._as_given(messages[0]), list(parameters.get("tools") or ()), model)
+        self.started(request)
+        if self._run is None and self.carries_window(request.messages):
+            self._run, self.seen = run_id, request
+
+    def _as_given(self, traced: Sequence[BaseMessage]) -> list[BaseMessage]:
+        with_blocks = [message for message in self.given if not isinstance(message.content, str)]
+        originals = {wire_hash(private_api.as_traced(message)): message for message in with_blocks}
+        return [one if isinstance(one.content, str) else originals.get(wire_hash(one), one) for one in traced]
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        if run_id == self._run:
+            self.reply = getattr(response.generations[0][0], "message", None)
+            self.ended(Ending(self.reply))
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if run_id == self._run:
+            self._run = None
+            self.ended(Ending(error=error))
+
+
+_current: ContextVar["LaterMiddleware | None"] = ContextVar("langgraph_ctx_later_middleware", default=None)
+
+
+class _Outgrown(BaseException):
+    """Stops a call before it is sent. Middleware that retries or falls back catches only an `Exception`."""
+
+
+class LaterMiddleware(BaseCallbackHandler):
+    """Sees what middleware after ours adds to a request, as a deep agent's skills do, so that it counts too."""
+
+    run_inline = True
+
+    def __init__(self, exchange: Exchange, is_last: bool) -> None:
+        self._exchange, self._is_last = exchange, is_last
+        self._refits = 0
+        self._added = 0  # tokens
+        self.seen: OwnRequest | None = None  # the request, if it is not the one that we made
+
+    @property
+    def measured(self) -> Measured | None:
+        return None if self._is_last else Measured(self._added, self._exchange.draft.window.can_recall)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """If the request outgrows the budget, the block is left early: `refit`, and enter it again."""
+        watch_models(_current)
+        token = _current.set(None if self._is_last else self)
+        try:
+            yield
+        except _Outgrown:
+            self._refits += 1
+        finally:
+            _current.reset(token)
+
+    def refit(self) -> None:
+        self._exchange.fit(replace(self._exchange.inputs, overhead=self._added))
+
+    def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **kwargs: Any) -> None:
+        draft, services = self._exchange.draft, self._exchange.thread.services
+        drafted = draft.messages
+        known = {_likeness(message): message for message in drafted}
+        sent = [known.get(_likeness(message), message) for message in as_drafted(messages[0], drafted)]
+        if not _is_the_agents(sent, drafted):
+            return
+        names = {tool.name for tool in draft.head.tools}
+        tools = services.schemas.of((kwargs.get("invocation_params") or {}).get("tools") or ())
+        more_tools = [tool for tool in tools if tool.name not in names]
+
+        grown = 0
+        is_changed = list(map(_likeness, sent)) != list(map(_likeness, drafted))
+        if is_changed:
+            grown = sum(map(draft.counter.message, sent)) - sum(part.tokens for part in draft.parts)
+        self._added = max(grown, 0) + tools_size(more_tools)
+        self.seen = None
+        if is_changed or more_tools:
+            self.seen = OwnRequest(sent, [tool.schema for tool in (*draft.head.tools, *more_tools)], None)
+        if self._added - draft.head.overhead > draft.free and self._refits < MOST_REFITS:
+            raise _Outgrown
+
+
+def _likeness(message: BaseMessage) -> tuple[Any, ...]:
+    """The same for a message with and without cache markers."""
+    made = tuple(call["id"] for call in calls(message))
+    return role(message), message.id, text_of(message), made, getattr(message, "tool_call_id", None)
+
+
+def _is_the_agents(sent: list[BaseMessage], drafted: list[BaseMessage]) -> bool:
+    """Middleware may make calls of its own, such as to choose tools, but those start with other instructions."""
+    opening = text_of(drafted[0]) if role(drafted[0]) == "system" else ""
+    has_newest = any(message is drafted[-1] for message in sent)
+    has_history = len(drafted) > SYSTEM_AND_REQUEST and len(sent) >= len(drafted)
+    return has_newest and (has_history or opening in text_of(sent[0]))

@@ -1,0 +1,303 @@
+"""One exchange with a model, the same for every way in: fit the request, send it, record it, and commit.
+
+Start reading here. An adapter opens the thread, and writes the `Outcome` wherever its state lives.
+"""
+
+import asyncio
+import copy
+import functools
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+from langchain_core.messages import BaseMessage, RemoveMessage
+from langgraph.errors import GraphBubbleUp
+
+from langgraph_ctx.calls.advice import advise
+from langgraph_ctx.calls.records import Ending, Outgoing, Recorded, record_ahead, record_call, report
+from langgraph_ctx.calls.remembering import remember_turn
+from langgraph_ctx.errors import BudgetError, log
+from langgraph_ctx.messages.content import Request, role, wire_hash
+from langgraph_ctx.messages.entries import hash_of_id
+from langgraph_ctx.messages.thinking import response_id
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.calibration import SCALE_DIGITS
+from langgraph_ctx.nodes.draft import Call, Draft, Event, Inputs, Prepared
+from langgraph_ctx.nodes.query import request_text
+from langgraph_ctx.nodes.summary import summarize_ahead
+from langgraph_ctx.providers.marked_model import marking
+from langgraph_ctx.providers.overflow import Overflow, overflow_of
+from langgraph_ctx.providers.usage import model_name
+from langgraph_ctx.storage.records import RecordLink
+from langgraph_ctx.support.text import checksum
+from langgraph_ctx.thread.models import Ceiling, LastRequest, Ledger, Window
+from langgraph_ctx.thread.thread import Thread
+
+T = TypeVar("T")
+Prepare = Callable[[Thread, Inputs], Prepared]  # runs the five stages
+
+
+@dataclass(frozen=True)
+class OwnRequest:
+    """A request that a node made itself, from the window and messages of its own."""
+
+    messages: Sequence[BaseMessage]
+    tools: Sequence[Any]
+    model: str | None
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What such a node adds by itself, for its next call."""
+
+    overhead: int
+    can_recall: bool
+
+
+class Outcome(NamedTuple):
+    """The thread's state after a call."""
+
+    ledger: Ledger
+    window: Window
+    removals: Sequence[RemoveMessage]  # for the message channel
+    reply: BaseMessage | None
+
+
+class Exchange:
+    """Nothing of it is committed until `finish`, so it may fit the request again from the same state."""
+
+    def __init__(self, thread: Thread, inputs: Inputs, prepare: Prepare, *, own_model: bool = False) -> None:
+        """A node with its `own_model` does not call it through `send`, and so cannot be given the fallback."""
+        self.thread, self.inputs, self._prepare = thread, inputs, prepare
+        self._fallback = None if own_model else thread.settings.fallback
+        self.upgraded = False  # the call goes to the fallback model
+        self._model: str | None = None
+        self._fitting = threading.RLock()  # forks share the thread
+        self._why: dict[str, str] = {}  # by action, for the record of whichever fit is the last
+
+        last = thread.window.last
+        self._ceiling = last.ceiling if last else None
+        self._upgraded_for = ""
+        if last and last.upgraded_for and self._can_upgrade and last.upgraded_for == _latest_request(thread.messages):
+            self.upgraded, self._upgraded_for = True, last.upgraded_for
+            self._why["upgraded"] = "the user's message would still have to be cut"
+        self.fit(inputs)
+
+    @property
+    def draft(self) -> Draft:
+        return self.prepared.draft
+
+    # Fitting
+
+    def fork(self) -> "Exchange":
+        """For another call from the same state. Only one of them may `finish`."""
+        other = copy.copy(self)
+        other._why = dict(self._why)
+        return other
+
+    def fit(self, inputs: Inputs) -> None:
+        """Runs the five stages. It changes nothing that lasts, so it may be done again."""
+        self.inputs = replace(inputs, max_tokens=self.max_tokens, called=self.chosen(inputs.called))
+        try:
+            with self._fitting:
+                prepared = self._prepare(self.thread, self.inputs)
+        except BudgetError:
+            if not self._can_upgrade:
+                raise
+            self._upgrade(f"the system prompt and required tools do not fit in {self.max_tokens:,} tokens")
+            return
+        why = [Event(action, reason) for action, reason in self._why.items()]
+        self.prepared: Prepared = replace(prepared, events=[*prepared.events, *why])
+
+    @property
+    def max_tokens(self) -> int:
+        if self._fallback and self.upgraded:
+            return self._fallback.max_tokens
+        if self._ceiling:
+            return min(self._ceiling.tokens, self.thread.settings.max_tokens)
+        return self.thread.settings.max_tokens
+
+    @property
+    def _can_upgrade(self) -> bool:
+        """A node that binds its own tools also calls its own model."""
+        return self._fallback is not None and not self.upgraded and not self.inputs.fixed_tools
+
+    def _upgrade(self, why: str) -> None:
+        self.upgraded, self._why["upgraded"] = True, why
+        self.fit(replace(self.inputs, scale=0.0))
+
+    def cuts_request(self) -> bool:
+        """Whether something that the user has sent since the last reply is not shown whole.
+
+        Tool results are made to be shrunk, and the digest quotes older requests.
+        """
+        branch, unanswered = self.draft.branch, []
+        for item in reversed(branch.changes.new):
+            if role(item.message) == "assistant":
+                break
+            if role(item.message) == "user" and not item.entry.evicted:
+                unanswered.append(item.entry.key)
+        evicted = bool(unanswered) and all(item.entry.key != unanswered[0] for item in branch.shown)
+        return evicted or not self.prepared.shortened.isdisjoint(unanswered)
+
+    # Sending
+
+    def chosen(self, model: Any) -> Any:
+        return self._fallback.model if self._fallback and self.upgraded else model
+
+    def send(self, model: Any, handler: Callable[[Any, Request], T]) -> T:
+        """Calls the handler, and once more with a smaller request if the server refuses the first as too long."""
+        retried = False
+        while True:
+            outgoing = self._outgoing(model)
+            try:
+                return handler(*outgoing)
+            except Exception as error:
+                retried = self._recover(model, error, retried)
+                if not retried:
+                    raise
+
+    async def asend(self, model: Any, handler: Callable[[Any, Request], Awaitable[T]]) -> T:
+        retried = False
+        while True:
+            may_refit = self._fallback or self._ceiling  # only that does I/O
+            outgoing = await asyncio.to_thread(self._outgoing, model) if may_refit else self._outgoing(model)
+            try:
+                return await handler(*outgoing)
+            except Exception as error:
+                retried = await asyncio.to_thread(self._recover, model, error, retried)
+                if not retried:
+                    raise
+
+    def _outgoing(self, model: Any) -> tuple[Any, Request]:
+        if self._ceiling and self._ceiling.model != model_name(model):
+            self._ceiling = None
+            self.fit(self.inputs)
+        if self._can_upgrade and self.cuts_request():
+            self._upgraded_for = _latest_request(self.thread.messages)
+            self._upgrade(f"the user's message would have to be cut to fit {self.max_tokens:,} tokens")
+        self._model = model_name(self.chosen(model))
+        return marking(self.chosen(model), self.draft.parts, model, self.draft.is_cacheable), self.draft.request
+
+    def _recover(self, model: Any, error: Exception, retried: bool) -> bool:
+        """Refits after a first overflow, and says whether to send again. Any other failure is recorded."""
+        overflow = None if retried else overflow_of(error)
+        if overflow:
+            try:
+                self._shrink(model, overflow)
+                log.warning("Trying again with a smaller request, since %s.", overflow, exc_info=error)
+                return True
+            except BudgetError as why:  # the app may be waiting to catch the provider's own error
+                error.add_note(f"The request cannot be made smaller. {why}")
+        self.failed(error)
+        return False
+
+    def _shrink(self, model: Any, overflow: Overflow) -> None:
+        counted, max_tokens = self.draft.tokens, self.max_tokens
+        scale = round(max(self.draft.window.scale, limits.OVERFLOW_MARGIN * overflow.tokens / counted), SCALE_DIGITS)
+        refused = overflow.tokens or int(counted * scale)
+        ceiling = overflow.room(self.chosen(model))
+        if not 0 < ceiling < refused:  # the error does not say by how much
+            ceiling = int(refused * limits.BLIND_CUT)
+        if self._fallback and self.upgraded:
+            self._fallback = replace(self._fallback, max_tokens=min(ceiling, max_tokens))
+        elif ceiling < max_tokens:
+            self._ceiling = Ceiling(model_name(model), ceiling)
+            self.thread.services.warnings.warn(
+                "overflow",
+                f"{self._model or 'The model'} takes less than max_tokens={max_tokens:,}: {overflow}. "
+                f"This thread goes on with {ceiling:,}. Lower max_tokens to spare other threads the failed call.",
+            )
+        self._why["retried"] = str(overflow)
+        self.fit(replace(self.inputs, scale=scale))
+
+    # Ending
+
+    def failed(self, error: BaseException, seen: OwnRequest | None = None) -> None:
+        if not isinstance(error, GraphBubbleUp):  # an interrupt is no failure
+            self.record(Ending(error=error), seen)
+
+    def record(self, ending: Ending, seen: OwnRequest | None) -> None:
+        """For a call whose window does not become the thread's."""
+        recorded = record_call(self.thread, self.prepared, self._as_sent(seen), ending)
+        self.thread.write(recorded.ops, self.thread.arrivals(self.draft.branch))
+        report(self.thread, recorded)
+
+    def finish(
+        self, reply: BaseMessage | None, seen: OwnRequest | None = None, measured: Measured | None = None
+    ) -> Outcome:
+        outgoing, window = self._as_sent(seen), self.draft.window
+        if measured:
+            window = replace(window, overhead=measured.overhead, can_recall=measured.can_recall)
+        recorded = record_call(self.thread, self.prepared, outgoing, Ending(reply))
+        outcome = self._commit(outgoing, recorded, window, reply)
+        report(self.thread, recorded)
+        return outcome
+
+    def finish_ahead(self) -> Outcome:
+        """For a model that a later node calls. That node completes the record: see `records.complete_record`."""
+        outgoing = self._as_sent(None)
+        return self._commit(outgoing, record_ahead(self.thread, self.prepared, outgoing), self.draft.window, None)
+
+    def _commit(self, outgoing: Outgoing, recorded: Recorded, window: Window, reply: BaseMessage | None) -> Outcome:
+        thread, draft, asked = self.thread, self.draft, self.prepared.plan.asked
+        ledger, removals = thread.commit(draft.branch, recorded.ops)
+        last = self._last_request(outgoing, reply)
+        ledger = replace(
+            ledger, reply=last.reply or "", boundary_request=asked.id if asked else ledger.boundary_request
+        )
+        window = replace(window, calls=window.calls + 1, seen=ledger.next_position - 1, room=draft.head.room, last=last)
+
+        advise(thread, self.inputs, draft)
+        remember_turn(thread, self.inputs, draft.branch)
+        summarize_ahead(Call(thread, self.inputs, functools.partial(request_text, thread, draft.branch)), draft)
+        thread.services.caches.reweigh(thread.cache_key)
+        if thread.redact_failed:
+            thread.services.caches.drop(thread.site.thread or "")
+        return Outcome(ledger, window, removals, reply)
+
+    def _last_request(self, outgoing: Outgoing, reply: BaseMessage | None) -> LastRequest:
+        draft = self.draft
+        return LastRequest(
+            tools=outgoing.tools_hash,
+            system=outgoing.system_hash,
+            prefix=draft.parts[-1].prefix,
+            record=_link(outgoing, self.thread.site.node),
+            length=len(draft.parts),
+            tokens=sum(outgoing.sections.values()),
+            boundaries=draft.branch.ledger.boundaries,
+            reply=hash_of_id(reply.id) if reply and reply.id else None,
+            model=outgoing.model,
+            ceiling=self._ceiling,
+            upgraded_for=self._upgraded_for,
+            continued=_continued(outgoing, reply),
+            prompts=draft.recent_prompts,
+            prompt_changes=draft.prompt_changes,
+        )
+
+    def _as_sent(self, seen: OwnRequest | None) -> Outgoing:
+        if seen is None:
+            return Outgoing.as_drafted(self.draft, self._model)
+        tools = self.thread.services.schemas.of(seen.tools)
+        return Outgoing.as_seen(self.draft, seen.messages, tools, seen.model or self._model)
+
+
+def _latest_request(messages: Sequence[BaseMessage]) -> str:
+    return next((wire_hash(message) for message in reversed(messages) if role(message) == "user"), "")
+
+
+def _continued(outgoing: Outgoing, reply: BaseMessage | None) -> str:
+    """What a node adds behind the window would stay on the server, and pile up there."""
+    last = outgoing.draft.parts[-1]
+    if reply is None or not response_id(reply) or outgoing.parts[-1].wire != last.wire:
+        return ""
+    return checksum(last.prefix + wire_hash(reply))
+
+
+def _link(outgoing: Outgoing, node: str) -> RecordLink | None:
+    """The next record shares the parts up to the newest step, whose section will have changed by then."""
+    if not outgoing.is_draft:
+        return None
+    settled = next((at for at, part in enumerate(outgoing.parts) if part.section == "newest"), 0)
+    return RecordLink(outgoing.record_key(node), settled)

@@ -1,0 +1,326 @@
+"""Makes the record of a call, and the rows from which its request can be rebuilt."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+from langgraph.store.base import PutOp
+
+from langgraph_ctx.errors import cause
+from langgraph_ctx.memory.talk_pages import origin_of
+from langgraph_ctx.messages.content import role, wire_hash
+from langgraph_ctx.messages.entries import Item, identify
+from langgraph_ctx.messages.render import Part
+from langgraph_ctx.messages.schemas import Tool, tools_hash, tools_size
+from langgraph_ctx.messages.thinking import unhashed
+from langgraph_ctx.nodes.draft import Draft, Event, Prepared
+from langgraph_ctx.providers.delivery import as_drafted
+from langgraph_ctx.providers.usage import reported_usage
+from langgraph_ctx.storage.archive import MANY, Archive
+from langgraph_ctx.storage.records import ASKED, Authorship, Record, RecordLink, Sent
+from langgraph_ctx.storage.redaction import Redact, part_to_store
+from langgraph_ctx.storage.store import label
+from langgraph_ctx.support.text import checksum
+from langgraph_ctx.thread.thread import Thread
+
+TOOLS_CHANGED, BOUNDARY = "the tools changed", "a boundary"
+EDITED = "an earlier message was edited, removed or moved"
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """The request as it really went out. A node may have put it together from the draft and messages of its own."""
+
+    draft: Draft
+    parts: Sequence[Part]
+    tools: Sequence[Tool]
+    model: str | None
+
+    @classmethod
+    def as_drafted(cls, draft: Draft, model: str | None) -> "Outgoing":
+        return cls(draft, draft.parts, draft.head.tools, model)
+
+    @classmethod
+    def as_seen(
+        cls, draft: Draft, messages: Sequence[BaseMessage], tools: Sequence[Tool], model: str | None
+    ) -> "Outgoing":
+        by_identity = {id(part.message): part for part in draft.parts}
+        by_wire = {part.wire: part for part in draft.parts}
+
+        def part_of(message: BaseMessage) -> Part:
+            wire = wire_hash(message)
+            kind = "system" if message.type == "system" else "added"
+            return by_wire.get(wire) or Part(message, "system", kind, wire, draft.counter.message(message, wire), "")
+
+        messages = as_drafted(messages, draft.messages)
+        return cls(draft, [by_identity.get(id(message)) or part_of(message) for message in messages], tools, model)
+
+    @property
+    def is_draft(self) -> bool:
+        return self.parts is self.draft.parts
+
+    @cached_property
+    def sections(self) -> dict[str, int]:
+        """What the node added counts as system."""
+        draft = self.draft
+        sections = {**draft.sections, "tools": tools_size(self.tools)}
+        if not self.is_draft:
+            added = sum(part.tokens for part in self.parts) - sum(part.tokens for part in draft.parts)
+            sections["system"] += added - draft.head.overhead
+        return sections
+
+    @cached_property
+    def tools_hash(self) -> str:
+        return tools_hash(self.tools)
+
+    @cached_property
+    def system_hash(self) -> str:
+        return checksum("".join(part.wire for part in self.parts if part.kind in ("system", "added")))
+
+    def record_key(self, node: str) -> str:
+        """A retried or resumed call has the same key, so it is recorded once."""
+        request = "".join([node, *(part.wire for part in self.parts)])
+        return f"{self.draft.window.calls + 1:08d}-{checksum(request)}"
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the model's call ended."""
+
+    reply: BaseMessage | None = None
+    error: BaseException | None = None
+
+
+class Recorded(NamedTuple):
+    record: Record | None  # None if nothing would store it or be told of it
+    ops: Sequence[PutOp] = ()
+
+
+@dataclass(frozen=True)
+class _Ahead:
+    """A record that was stored before its model was called."""
+
+    key: str
+    record: Record
+
+
+def record_call(thread: Thread, prepared: Prepared, outgoing: Outgoing, ending: Ending) -> Recorded:
+    if not thread.has_store and thread.settings.on_record is None:
+        return Recorded(None)
+    record, last = _record(thread, prepared, outgoing, ending), prepared.draft.window.last
+    known = _stored_already(thread, outgoing.draft, record.cache_break)
+    extends = last.record if last and known and outgoing.is_draft else None
+    by = _authorship(thread, prepared.draft.branch.changes.new, ending.reply)
+    return Recorded(record, _ops(thread, outgoing, record, outgoing.record_key(record.node), known, by, extends))
+
+
+def record_ahead(thread: Thread, prepared: Prepared, outgoing: Outgoing) -> Recorded:
+    """For a model that a later node calls. Such a record extends no other, since either may yet be rewritten."""
+    record = _record(thread, prepared, outgoing, Ending())
+    key, by = outgoing.record_key(record.node), _authorship(thread, prepared.draft.branch.changes.new, None)
+    thread.carry(record.node, _Ahead(key, record))
+    known = _stored_already(thread, outgoing.draft, record.cache_break)
+    return Recorded(record, _ops(thread, outgoing, record, key, known, by))
+
+
+def complete_record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Ending) -> None:
+    """Rewrites a record that was stored ahead as what was really sent, and how that ended."""
+    last = thread.window.last
+    if last is None or last.record is None:
+        return
+    record = _record(thread, prepared, outgoing, result)
+    known = _stored_already(thread, outgoing.draft, record.cache_break)
+    record = replace(record, call=thread.window.calls)
+    if ahead := _recorded_ahead(thread, last.record.key):
+        record = _with_decisions(record, ahead, [_sent(thread, part) for part in prepared.draft.parts])
+    branch = prepared.draft.branch  # with any messages that came between the two nodes
+    by = _authorship(thread, branch.items, result.reply)
+    thread.write(_ops(thread, outgoing, record, last.record.key, known, by), thread.arrivals(branch))
+    report(thread, Recorded(record))
+
+
+def _recorded_ahead(thread: Thread, key: str) -> Record | None:
+    ahead = thread.carried(_Ahead, thread.site.node)
+    if ahead and ahead.key == key:
+        return ahead.record
+    if thread.rows:
+        with thread.guard():
+            return thread.rows.record(key)
+    return None
+
+
+def _with_decisions(record: Record, ahead: Record, drafted: Sequence[Sent]) -> Record:
+    """The record with what the stages decided ahead. Its cache is judged against the request before that one."""
+    unchanged = ahead.tokens - sum(part.tokens for part in ahead.parts)
+    for planned, part in zip(ahead.parts, drafted, strict=False):
+        if planned.key != part.key:
+            break
+        unchanged += planned.tokens
+    refitted = record.boundary if record.shares else None
+    cache_break = ahead.cache_break
+    if cache_break is None and unchanged < ahead.cached_tokens:
+        cache_break = BOUNDARY if refitted else EDITED
+    return replace(
+        record,
+        shares=record.shares or ahead.shares,
+        boundary=ahead.boundary or refitted,
+        cache_break=cache_break,
+        cached_tokens=min(ahead.cached_tokens, unchanged),
+        events=[*ahead.events, *(event for event in record.events if event not in ahead.events)],
+    )
+
+
+def _record(thread: Thread, prepared: Prepared, outgoing: Outgoing, result: Ending) -> Record:
+    draft, prompt = prepared.draft, thread.settings.prompt
+    cache_break, cached = _cache_break(outgoing, prepared.plan.boundary)
+    repairs = [
+        Event("repaired", part.repair, part.item.entry if part.item else None)
+        for part in _fresh(outgoing, _stored_already(thread, draft, cache_break))
+        if part.repair
+    ]
+    spent = [] if result.error else list(_side_calls(thread))  # a failed call's record is written over by its retry
+    return Record(
+        thread=thread.site.thread or "",
+        node=thread.site.node,
+        call=draft.window.calls + 1,
+        time=time.time(),
+        max_tokens=draft.head.max_tokens,
+        tokens=sum(outgoing.sections.values()),
+        sections=outgoing.sections,
+        shares=dict(prepared.plan.shares),
+        boundary=prepared.plan.boundary or (cache_break if cache_break == TOOLS_CHANGED else None),
+        cache_break=cache_break,
+        cached_tokens=cached,
+        events=[event.recorded(thread.site.handle) for event in (*prepared.events, *repairs)] + spent,
+        parts=[_sent(thread, part) for part in outgoing.parts],
+        tools=outgoing.tools_hash,
+        model=outgoing.model,
+        prompt=prompt.hash if prompt else None,
+        usage=reported_usage(result.reply),
+        reply=identify(result.reply).key if result.reply else None,
+        error=cause(result.error, thread.redact) if result.error else None,
+    )
+
+
+def _side_calls(thread: Thread) -> Iterator[dict[str, Any]]:
+    """The calls that strategies have made to a model since the last record."""
+    with suppress(IndexError):
+        while True:
+            model, usage = thread.cache.spent.popleft()
+            event = Event(ASKED, "a strategy called a model", tokens=usage["input"] + usage["output"])
+            yield {**event.recorded(thread.site.handle), "model": model, "usage": usage}
+
+
+def _authorship(thread: Thread, items: Sequence[Item], reply: BaseMessage | None) -> Authorship:
+    """The run's user said the newest of the user's messages among these, and all that follows was done for them."""
+    is_users = [role(item.message) == "user" for item in items]
+    starts = [at for at, speaks in enumerate(is_users) if speaks and not (at and is_users[at - 1])]
+    if not (thread.site.users or starts):  # a run with no user that only goes on
+        return Authorship((), ())
+    said = [item.entry.id_hash for item in items[max(starts, default=0) :]]
+    return Authorship(
+        tuple(sorted(map(label, thread.site.users))), (*said, identify(reply).id_hash) if reply else tuple(said)
+    )
+
+
+def _ops(
+    thread: Thread,
+    outgoing: Outgoing,
+    record: Record,
+    key: str,
+    known: int,
+    by: Authorship,
+    extends: RecordLink | None = None,
+) -> list[PutOp]:
+    """The record, and the text of every part after the first `known`, where that is no original."""
+    if thread.rows is None:
+        return []
+    with thread.guard():
+        if thread.archive is None:  # of an error, too, only the kind is no one's text
+            bare = replace(record, error=record.error and record.error.partition(":")[0])
+            return [thread.rows.record_op(bare, key, extends, by)]
+        archive = thread.archive
+        ops = [
+            _copy_op(archive, part, thread.redact)
+            for part in _fresh(outgoing, known)
+            if not _is_original(part) and not (part.kind == "system" and known)
+        ]
+        if not known:
+            ops.append(archive.tools_op(record.tools, [tool.schema for tool in outgoing.tools]))
+        return [*ops, archive.record_op(record, key, extends, by)]
+    return []
+
+
+def report(thread: Thread, recorded: Recorded) -> None:
+    """The model has answered by now, and that reply must not be lost to the app's logging."""
+    if thread.settings.on_record and recorded.record:
+        with thread.services.warnings.surviving("on_record failed", "The run goes on."):
+            thread.settings.on_record(recorded.record)
+
+
+def _cache_break(outgoing: Outgoing, boundary: str | None) -> tuple[str | None, int]:
+    """Why this request does not extend the last one, and how many of its tokens do."""
+    draft, last = outgoing.draft, outgoing.draft.window.last
+    if last is None:
+        return None, 0
+    if outgoing.model and last.model and outgoing.model != last.model:  # each model has a cache of its own
+        return "the model changed", 0
+    if last.tools != outgoing.tools_hash:
+        return TOOLS_CHANGED, 0
+    if last.system != outgoing.system_hash:
+        return "the system prompt changed", outgoing.sections["tools"]
+    if draft.extends_last_request:
+        return None, last.tokens
+    steady = outgoing.sections["tools"] + outgoing.sections["system"]
+    if boundary or last.boundaries != draft.branch.ledger.boundaries:
+        return BOUNDARY, steady + sum(part.tokens for part in draft.parts if part.kind == "task")
+    return EDITED, steady
+
+
+def _stored_already(thread: Thread, draft: Draft, cache_break: str | None) -> int:
+    """How many parts the last record has stored and explained. Between boundaries, that is all but the appended."""
+    if cache_break or draft.window.last is None or draft.branch.ledger.unsaved or thread.unreachable:
+        return 0
+    if draft.window.last.boundaries != draft.branch.ledger.boundaries:  # it strips reasoning even if nothing leaves
+        return 0
+    return draft.window.last.length
+
+
+def _fresh(outgoing: Outgoing, known: int) -> list[Part]:
+    stored = set(map(id, outgoing.draft.parts[:known]))
+    return [part for part in outgoing.parts if part.kind == "system" or id(part) not in stored]
+
+
+def _is_original(part: Part) -> bool:
+    return part.item is not None and part.message is part.item.message
+
+
+def _copy_key(part: Part) -> str:
+    """Reasoning beside the content is no part of `wire`, yet a copy with it must not be replaced by one without."""
+    beside = unhashed(part.message)
+    return checksum(part.wire + beside) if beside else part.wire
+
+
+def _copy_op(archive: Archive, part: Part, redact: Redact | None) -> PutOp:
+    sources = list(map(origin_of, part.sources))
+    return archive.message_op(_copy_key(part), part_to_store(part, redact), _quotes(part), sources)
+
+
+def _quotes(part: Part) -> str:
+    """Whose text a stored copy repeats, so that it is deleted with it."""
+    if part.item:
+        return part.item.entry.key
+    return "" if part.kind == "system" else MANY
+
+
+def _sent(thread: Thread, part: Part) -> Sent:
+    if part.item is None:
+        return Sent(_copy_key(part), part.section, part.kind, part.tokens)
+    entry, handle = part.item.entry, thread.site.handle(part.item.entry)
+    if _is_original(part):
+        return Sent(entry.key, part.section, part.kind, part.tokens, handle)
+    return Sent(_copy_key(part), part.section, part.kind, part.tokens, handle, entry.key)

@@ -1,0 +1,143 @@
+"""What a call leaves for the user's later threads: its turns among their conversations, and facts to extract."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+
+from langgraph_ctx.compress.side_call import SideCall, accounting, ask
+from langgraph_ctx.memory.extraction import Said, extract
+from langgraph_ctx.memory.knowledge import pages_for
+from langgraph_ctx.memory.rows import owner_of
+from langgraph_ctx.memory.talk_pages import REPLY, Pointer, listing_ops
+from langgraph_ctx.memory.talk_turns import is_talk
+from langgraph_ctx.messages.content import is_users_own, text_of
+from langgraph_ctx.messages.days import said_at
+from langgraph_ctx.messages.entries import Item, identify, identify_all
+from langgraph_ctx.nodes.draft import Inputs
+from langgraph_ctx.prompting.library import library_prompt
+from langgraph_ctx.search.words import keywords
+from langgraph_ctx.thread.reconcile import Branch
+from langgraph_ctx.thread.services import Services
+from langgraph_ctx.thread.thread import Thread
+
+REPLY_WAIT = 60.0  # seconds
+BEHIND = "The extractor is too slow for the messages that arrive, so some are not read. Give a faster model."
+
+
+def remember_turn(thread: Thread, inputs: Inputs, branch: Branch) -> None:
+    """Lists what was said since the last call and queues fact extraction. Withdraws what the app has taken back."""
+    if not _remembers(thread, inputs):
+        return
+    with thread.services.warnings.surviving("A turn could not be kept for later", "Other threads will not recall it."):
+        if branch.changes.dropped:
+            _withdraw(thread, branch)
+        arrived = [item for item in (*branch.changes.amended, *branch.changes.new) if is_talk(item.message)]
+        if arrived and not thread.site.owns_channel:
+            request = _request(thread, branch)
+            arrived = [item for item in arrived if item is request]
+        if arrived and thread.settings.extractor:
+            extract_later(thread, [item for item in arrived if _is_users_news(branch, item)])
+        if arrived and thread.settings.retrieval.conversations:
+            _list_talk(thread, branch, arrived)
+
+
+def lists_replies(thread: Thread, inputs: Inputs, branch: Branch) -> bool:
+    """Whether the answer to this call is one that the user's other threads may recall."""
+    if not (thread.settings.retrieval.conversations and _remembers(thread, inputs)):
+        return False
+    return thread.site.owns_channel or _request(thread, branch) is not None
+
+
+def remember_reply(thread: Thread, reply: BaseMessage) -> None:
+    """Lists the reply as the run has left it, past any filter. A copy stands in until the next call archives it."""
+    pages, archive, now = pages_for(thread.site), thread.archive, time.time()
+    if pages is None or archive is None or not is_talk(reply):
+        return
+    with thread.services.warnings.surviving("A turn could not be kept for later", "Other threads will not recall it."):
+        key = identify(reply).key
+        listing = listing_ops(archive, pages, [Pointer(REPLY + key, int(now))], now)
+        archive.write([archive.message_op(REPLY + key, reply), *listing], thread.site.users)
+
+
+def _remembers(thread: Thread, inputs: Inputs) -> bool:
+    is_on = bool(thread.settings.retrieval.conversations or thread.settings.extractor)
+    return is_on and thread.site.has_memory and thread.archive is not None and not inputs.is_side_call
+
+
+def _withdraw(thread: Thread, branch: Branch) -> None:
+    """A guest may merely not have been given a message, so it goes by what the outermost graph has."""
+    site, knowledge, archive = thread.site, thread.services.knowledge, thread.archive
+    current = [item.message for item in (*branch.items, *branch.changes.amended)]
+    if not site.owns_channel:
+        current = list(site.root_messages())
+    if archive is None or not current:
+        return
+    texts = {id_hash: text_of(message) for id_hash, (message, _) in identify_all(current).items()}
+    now = {entry.id_hash: texts.get(entry.id_hash, "") for entry in branch.changes.dropped}
+    knowledge.withdraw(archive, now)
+    if thread.settings.extractor and (owner := owner_of(site.user, site.thread)):  # it may still be reading them
+        knowledge.background.submit(owner, partial(knowledge.withdraw, archive, now))
+
+
+def _is_users_news(branch: Branch, item: Item) -> bool:
+    """What a thread held before it was given to us has no date, so nothing could say which fact is the newer."""
+    return is_users_own(item.message) and said_at(branch.ledger.days, item.entry.position) is not None
+
+
+def _request(thread: Thread, branch: Branch) -> Item | None:
+    """The newest message of the user's, if it is truly theirs. What a subagent is asked, another agent wrote."""
+    item = next((item for item in reversed(branch.items) if is_users_own(item.message)), None)
+    return item if item and item.message.id in {message.id for message in thread.site.root_messages()} else None
+
+
+def _list_talk(thread: Thread, branch: Branch, arrived: Sequence[Item]) -> None:
+    pages, archive, now = pages_for(thread.site), thread.archive, time.time()
+    if pages is None or archive is None:
+        return
+    said = [Pointer(item.entry.key, _time_of(branch, item, now)) for item in arrived]
+    present = {item.entry.key for item in branch.items}
+
+    def settle(key: str) -> str | None:
+        """A reply that the thread does not have was generated again, or changed by the app."""
+        if key in present:
+            return key
+        return "" if thread.site.owns_channel else None
+
+    archive.write(listing_ops(archive, pages, said, now, settle), thread.site.users)
+
+
+def _time_of(branch: Branch, item: Item, now: float) -> int:
+    """The ledger knows only the day."""
+    said = said_at(branch.ledger.days, item.entry.position)
+    if said is None:
+        return 0
+    return int(now if said == branch.ledger.days[-1].time and item in branch.changes.new else said)
+
+
+def extract_later(thread: Thread, items: Sequence[Item]) -> None:
+    services, site, archive = thread.services, thread.site, thread.archive
+    owner = owner_of(site.user, site.thread)
+    if archive is None or owner is None:
+        return
+    for item in items:
+        name = archive.name + item.entry.key
+        if services.extracted.peek(name) or not keywords(text_of(item.message)):
+            continue
+        services.extracted.put(name, True)  # several agents of one graph may each be sent it
+        said = Said(archive, item.entry.key, item.message.id or "", owner, site.user, thread.opened_at)
+        if not services.knowledge.background.submit(
+            owner, partial(_extract, services, said, thread.cache.spent.append)
+        ):
+            services.warnings.warn("extractor behind", BEHIND)
+
+
+def _extract(services: Services, said: Said, note: Callable[[SideCall], None]) -> None:
+    def asking(prompt: str, text: str) -> str:
+        messages = [SystemMessage(library_prompt(prompt)), HumanMessage(text)]
+        return ask(services.settings.extractor, messages, REPLY_WAIT)
+
+    surviving = services.warnings.surviving("The extractor failed", "That message gives no more memories.")
+    with surviving, accounting(note, services.counter):
+        extract(asking, services.knowledge.memories(said.archive.store), said)

@@ -1,0 +1,1 @@
+"""What a request is made of: messages as steps, their tokens, sections and rendering. No I/O."""

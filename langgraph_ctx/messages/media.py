@@ -1,0 +1,69 @@
+"""Prices images, files and audio by type and size. Their base64 text says nothing about their cost."""
+
+import io
+import math
+from collections.abc import Callable
+from typing import Any
+
+import imagesize  # type: ignore[import-untyped]
+
+from langgraph_ctx.messages.attachments import bytes_of, document_text, parts_of, payload_of, type_of
+from langgraph_ctx.messages.content import kind_of
+
+LARGEST_IMAGE = 1_600  # most providers scale larger images down to about this
+PDF_PAGE = 2_500  # a page is sent as its text and as a picture
+DOCUMENT_FRAME = 10
+_PATCH = 28  # pixels on a side, for one of Claude's tokens
+_LONGEST_SIDE = 2**32  # pixels: an SVG can claim more than a float holds
+_BYTES_A_PAGE = 50_000  # of a PDF that cannot be read
+_BYTES_A_TOKEN_OF_SOUND, _SHORTEST_SOUND = 250, 100  # 32 tokens a second at 64 kbit/s
+_LONGEST_ID = 100
+
+
+def is_image(block: dict[str, Any]) -> bool:
+    return "image" in kind_of(block) or type_of(block).startswith("image/")
+
+
+def dimensions(block: dict[str, Any]) -> tuple[int, int]:
+    """Negative if they cannot be read."""
+    width, height = imagesize.get(io.BytesIO(bytes_of(block)), exif_rotation=False)
+    return width, height
+
+
+def media_tokens(block: dict[str, Any], count: Callable[[str], int], largest_image: int = LARGEST_IMAGE) -> int:
+    """The higher of Anthropic's and OpenAI's documented prices, where the block says enough to work them out."""
+    if is_image(block):
+        return _image_tokens(block, largest_image)
+    pictures = [part for part in parts_of(block) if is_image(part)]
+    if (text := document_text(block)) or pictures:
+        notes = " ".join(str(block.get(key) or "") for key in ("title", "context"))
+        return DOCUMENT_FRAME + count(f"{notes} {text}") + sum(_image_tokens(one, largest_image) for one in pictures)
+    data, payload = bytes_of(block), payload_of(block)
+    if data.startswith(b"%PDF"):
+        return PDF_PAGE * _pages(data)
+    if any(kind in f"{kind_of(block)} {type_of(block)}" for kind in ("audio", "video")):
+        return max(len(data) // _BYTES_A_TOKEN_OF_SOUND, _SHORTEST_SOUND) if data else PDF_PAGE
+    is_link = isinstance(payload, str) and payload.startswith(("http://", "https://"))
+    if is_link or len(payload) < _LONGEST_ID:
+        return PDF_PAGE  # reported usage corrects this guess
+    return len(data or payload) // 2
+
+
+def _pages(pdf: bytes) -> int:
+    import pypdf  # it is slow to import
+
+    try:
+        return max(len(pypdf.PdfReader(io.BytesIO(pdf)).pages), 1)
+    except Exception:  # a damaged or locked file raises errors of many kinds
+        return 1 + len(pdf) // _BYTES_A_PAGE
+
+
+def _image_tokens(block: dict[str, Any], largest: int) -> int:
+    width, height = dimensions(block)
+    if width < 0:
+        return largest
+    width, height = min(max(width, 1), _LONGEST_SIDE), min(max(height, 1), _LONGEST_SIDE)
+    scale = min(1.0, 2048 / max(width, height), 768 / min(width, height))
+    tiles = math.ceil(width * scale / 512) * math.ceil(height * scale / 512)
+    patches = math.ceil(width / _PATCH) * math.ceil(height / _PATCH)
+    return min(max(85 + 170 * tiles, patches), largest)

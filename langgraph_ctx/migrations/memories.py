@@ -1,0 +1,20 @@
+"""Brings a stored memory to the current format."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph_ctx.support.stored import check_format
+
+STORED_MEMORY, MEMORY_FORMAT = "A stored memory", 3
+
+
+def upgraded_memory(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Its fields. Format 1 has no pins but importance, and format 2 has the older facts in either format."""
+    found = stored.get("format", 1)
+    check_format(found, MEMORY_FORMAT, STORED_MEMORY)
+    fields = {name: value for name, value in stored.items() if name != "format"}
+    if found == 1:
+        fields["pinned"] = fields["importance"] >= 1
+    if found == 2:
+        fields["history"] = list(map(upgraded_memory, fields["history"]))
+    return fields

@@ -1,0 +1,187 @@
+"""What a boundary keeps: which steps bind the work, which others stay whole, and how large the digest may be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from langgraph_ctx.compress.digest.story import is_list
+from langgraph_ctx.compress.digest.wording import is_assent
+from langgraph_ctx.messages.content import calls, is_error, is_kept, is_users_own, strings, text_of, to_json
+from langgraph_ctx.messages.server_calls import opened, relied_on
+from langgraph_ctx.messages.steps import Step
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.draft import Call, Draft
+from langgraph_ctx.search.words import words
+from langgraph_ctx.settings import MOST_KEPT
+from langgraph_ctx.thread.services import Settings
+
+
+@dataclass(frozen=True)
+class HistoryShares:
+    """What the settings give to the parts of history, in tokens."""
+
+    room: int
+    digest: int
+    least_digest: int
+    recent: int  # for whole steps, the newest among them
+
+
+def history_shares(settings: Settings, room: int) -> HistoryShares:
+    room, compaction = settings.cap("history", room), settings.compaction
+    digest = int(room * min(compaction.digest, MOST_KEPT - compaction.recent))
+    least = min(int(room * limits.LEAST_DIGEST), digest)
+    return HistoryShares(room, digest, least, recent=int(room * compaction.recent))
+
+
+class Claim(NamedTuple):
+    """A step that binds the work."""
+
+    at: int  # among the earlier steps
+    share: float  # of the room, for it and all that stays before it is weighed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """All in tokens."""
+
+    room: int  # for everything but the rules
+    share: int  # what the budget gives history, the newest step and the notes together
+    floor: int  # the least that the digest gets, with the notes in it
+    notes: int
+    history: HistoryShares
+    task: int
+    newest: int  # 0 if even the newest step cannot stay
+    earlier: Sequence[int]  # the steps between the task and the newest, oldest first
+    claims: Sequence[Claim] = ()  # the most binding first
+
+
+@dataclass(frozen=True)
+class BoundaryPlan:
+    kept: frozenset[int]  # which of the earlier steps stay whole
+    digest: int  # its limit
+    digest_at_most: int  # all that there is room for
+
+
+def plan_boundary(terms: Terms) -> BoundaryPlan:
+    history, held = terms.history, _held(terms)
+    for_held = sum(terms.earlier[at] for at in held)
+    essentials = terms.task + terms.newest + for_held
+    least = min(terms.floor, terms.room - essentials)
+
+    shared = terms.share - terms.task - terms.newest - int(for_held * limits.DIGEST_PAYS_FOR_HELD)
+    fullest = max(int(terms.room * limits.FULLEST), history.digest + history.recent) + terms.notes
+    spare = max(min(shared, fullest - essentials), least)
+
+    recent = _recent(terms, held, min(history.recent - terms.newest, (spare - terms.floor) // 2))
+    for_recent = sum(terms.earlier[at] for at in recent)
+    wanted = history.digest + terms.notes - int(min(terms.task, history.digest) * limits.DIGEST_PAYS_FOR_TASK)
+    digest = min(spare - for_recent, max(wanted, terms.floor))
+    return BoundaryPlan(held | recent, digest, digest_at_most=terms.room - essentials - for_recent)
+
+
+def _held(terms: Terms) -> frozenset[int]:
+    """A large newest step is gone by the next boundary, so it costs a binding step only what the room demands."""
+    held, taken = set[int](), 0
+    free = terms.room - terms.task - terms.newest - terms.floor
+    usual = terms.task + min(terms.newest, terms.history.recent)
+    for at, share in terms.claims:
+        size = terms.earlier[at]
+        fits = taken + size <= free
+        within_share = usual + taken + size <= terms.history.room * share
+        is_first_small_step = size <= terms.history.recent and not held
+        if at not in held and fits and (within_share or is_first_small_step):
+            held.add(at)
+            taken += size
+    return frozenset(held)
+
+
+def _recent(terms: Terms, held: frozenset[int], limit: int) -> frozenset[int]:
+    recent = set()
+    for at in reversed(range(len(terms.earlier)) if terms.newest else ()):
+        if at in held:
+            continue
+        if terms.earlier[at] > limit:
+            break
+        recent.add(at)
+        limit -= terms.earlier[at]
+    return frozenset(recent)
+
+
+SKILL_FILE = "SKILL.md"
+PINNED_SKILL = "pinned_skill"  # how deepagents marks a skill that the app put into the conversation
+
+
+class Held(NamedTuple):
+    claims: Sequence[Claim]  # the most binding first
+    marked: Sequence[int]  # those of them that the app asked for
+    skills: Sequence[int]
+
+
+def held_steps(call: Call, draft: Draft, earlier: Sequence[Step]) -> Held:
+    """Of the steps between the task and the newest."""
+    place = {step.id_hash: at for at, step in enumerate(earlier)}
+    requests = [step for step in draft.steps if is_users_own(step.lead.message)]
+    live = [step.id_hash for step in requests[-1:]]
+    if draft.branch.ledger.request:  # which is another if the last one is "yes, do it"
+        live.append(draft.branch.ledger.request.id_hash)
+    marked = _latest_of_each([step for step in earlier if _is_marked(call, step)])
+    skills = _latest_of_each([step for step in earlier if _loads_skill(step)])
+    offered = _offer(draft.steps, requests[-1]) if requests else []
+
+    claims: dict[int, Claim] = {}
+    for id_hashes, share in (
+        ([step.id_hash for step in openers(draft.steps)], 1.0),
+        (live, limits.WITH_REQUEST),
+        (marked, limits.WITH_MARKED),
+        (skills, limits.WITH_SKILLS),
+        (offered, limits.WITH_OFFER),
+    ):
+        for id_hash in id_hashes:
+            if id_hash in place:
+                claims.setdefault(place[id_hash], Claim(place[id_hash], share))
+    return Held(list(claims.values()), [place[id_hash] for id_hash in marked], [place[id_hash] for id_hash in skills])
+
+
+def openers(steps: Sequence[Step]) -> list[Step]:
+    """The replies that began a provider's own calls, which the newest step ends or works for."""
+    awaited = relied_on(steps[-1].lead.message) if steps else set()
+    return [step for step in steps[:-1] if awaited & opened(step.lead.message)] if awaited else []
+
+
+def _offer(steps: Sequence[Step], answer: Step) -> list[str]:
+    """The reply that the user is answering, or a plan that they have answered."""
+    at = steps.index(answer)
+    before = steps[at - 1]
+    if at == 0 or before.role != "assistant" or calls(before.lead.message):
+        return []
+    if answer is steps[-1] or is_assent(text_of(answer.lead.message)) or is_list(text_of(before.lead.message)):
+        return [before.id_hash]
+    return []
+
+
+def _is_marked(call: Call, step: Step) -> bool:
+    kept_tools = call.thread.settings.compaction.kept_tools
+    by_tool = any(made["name"] in kept_tools for made in calls(step.lead.message))
+    return by_tool or any(is_kept(item.message) for item in step.items)
+
+
+def _loads_skill(step: Step) -> bool:
+    if step.lead.message.additional_kwargs.get("lc_source") == PINNED_SKILL:
+        return True
+    if any(is_error(item.message) for item in step.results.values()):
+        return False
+    for made in calls(step.lead.message):
+        named = words(made["name"])
+        reads_one = "read" in named and any(text.endswith(SKILL_FILE) for text in strings(made["args"]))
+        if reads_one or named in (["skill"], ["load", "skill"], ["use", "skill"], ["read", "skill"]):
+            return True
+    return False
+
+
+def _latest_of_each(steps: Sequence[Step]) -> list[str]:
+    """Newest first. A call that was made again stands for the earlier one."""
+    latest: dict[str, str] = {}
+    for step in reversed(steps):
+        made = [(one["name"], one["args"]) for one in calls(step.lead.message)]
+        latest.setdefault(to_json(made) if made else step.lead.wire, step.id_hash)
+    return list(latest.values())

@@ -1,0 +1,108 @@
+"""Runs the strategy that the app chose for a section. Whatever goes wrong in it, the default result stands."""
+
+from collections.abc import Callable, Sequence
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from langgraph_ctx.compress.side_call import accounting
+from langgraph_ctx.compress.strategy import Job
+from langgraph_ctx.compress.text import excerpt
+from langgraph_ctx.errors import cause
+from langgraph_ctx.messages.content import Request, text_of, wire_hash
+from langgraph_ctx.messages.tags import defuse
+from langgraph_ctx.nodes.draft import Call, Event, Head
+from langgraph_ctx.storage.archive import MANY
+from langgraph_ctx.support.text import checksum, printable
+
+
+class StrategyRuns:
+    """For one step of one stage, which takes its `events` afterwards."""
+
+    def __init__(self, call: Call, head: Head) -> None:
+        self.call, self._thread, self._max_tokens = call, call.thread, head.limit
+        self.events: list[Event] = []
+        self._spent = call.thread.cache.spent
+
+    def compress(
+        self,
+        section: str,
+        messages: Sequence[BaseMessage],
+        handles: Sequence[str],
+        limit: int,
+        focus: str = "",
+        previous: str = "",
+        cached: Request | None = None,
+    ) -> str:
+        """Empty if the section has no strategy of its own, or that failed. The arguments are those of a `Job`."""
+        if section not in self._thread.settings.strategies or limit <= 0 or not messages:
+            return ""
+        job = self.job(section, messages, handles, limit, focus, previous, cached)
+        # A node that is resumed, retried or refitted comes here again, and must not pay a model twice.
+        key = checksum("".join([section, focus, previous, *map(wire_hash, messages)]))
+        text = self._remembered(key)
+        if not text and (text := self.surviving(section, lambda: self.run(job))):
+            self._remember(key, text)
+        return excerpt(text, limit, job.count)
+
+    def job(
+        self,
+        section: str,
+        messages: Sequence[BaseMessage],
+        handles: Sequence[str],
+        limit: int,
+        focus: str,
+        previous: str,
+        cached: Request | None,
+    ) -> Job:
+        return Job(
+            section=section,
+            messages=messages,
+            handles=handles,
+            limit=limit,
+            count=self._thread.count,
+            focus=focus,
+            previous=previous,
+            max_tokens=self._max_tokens,
+            model=self.call.inputs.model,
+            cached=cached,
+        )
+
+    def run(self, job: Job) -> str:
+        """It touches no state of the thread, so it may go on in the background."""
+        with accounting(self._spent.append, self._thread.services.counter):
+            return defuse(printable(self._thread.settings.strategies[job.section].compress(job))).strip()
+
+    def surviving(self, section: str, work: Callable[[], str]) -> str:
+        """The text that the work gives, or none if it fails."""
+        name = type(self._thread.settings.strategies[section]).__name__
+        try:
+            text = work()
+        except Exception as error:
+            why = f"the {name} strategy failed with {type(error).__name__}"
+            self.events.append(Event("skipped", why, name=section))
+            self._thread.services.warnings.warn(
+                f"strategy {section}",
+                f"The {name} strategy failed on {section} ({cause(error)}). The default is used in its place.",
+                error,
+            )
+            return ""
+        tokens = self._thread.count(text)
+        self.events.append(Event("compressed", f"by the {name} strategy", name=section, tokens=tokens))
+        return text
+
+    def _remembered(self, key: str) -> str:
+        thread = self._thread
+        last_key, last_text = thread.cache.compressed
+        if last_key == key:
+            return last_text
+        if thread.archive:
+            with thread.guard():
+                return "".join(map(text_of, thread.archive.messages([key]).values()))
+        return ""
+
+    def _remember(self, key: str, text: str) -> None:
+        thread = self._thread
+        thread.cache.compressed = (key, text)
+        if thread.archive:
+            with thread.guard():
+                thread.write([thread.archive.message_op(key, HumanMessage(text), quotes=MANY)])

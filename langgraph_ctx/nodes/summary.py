@@ -1,0 +1,145 @@
+"""The history strategy's running text: written at a boundary or, by a summarizer, ahead of one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from langgraph_ctx.compress.digest.writing import SUMMARY_SHARE
+from langgraph_ctx.compress.summarize import Summarize
+from langgraph_ctx.compress.text import excerpt
+from langgraph_ctx.messages.content import Request
+from langgraph_ctx.messages.entries import Entry
+from langgraph_ctx.messages.render import Part
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.boundary import history_shares
+from langgraph_ctx.nodes.draft import Call, Draft
+from langgraph_ctx.nodes.strategy_runs import StrategyRuns
+from langgraph_ctx.providers.delivery import delivered
+from langgraph_ctx.providers.markers import mark
+from langgraph_ctx.storage.redaction import part_to_store
+from langgraph_ctx.support import timeouts
+from langgraph_ctx.thread.caches import Ahead
+from langgraph_ctx.thread.models import Summary
+from langgraph_ctx.thread.reconcile import Branch
+
+MAX_RETOLD = 300  # messages that a summary is rebuilt from, after an edit
+GRACE = 0.5  # seconds that a boundary waits for a summary that is being written ahead
+
+
+@dataclass(frozen=True)
+class _Material:
+    previous: str
+    messages: Sequence[tuple[Entry, BaseMessage]]
+    cached: Request | None
+
+
+class SummaryWriter:
+    """For one boundary. `before` is the window as it was, and in `branch` what leaves has left."""
+
+    def __init__(self, strategies: StrategyRuns, before: Draft, branch: Branch, focus: str) -> None:
+        self._strategies, self._call = strategies, strategies.call
+        self._before, self._branch, self._focus = before, branch, focus
+        self.written = branch.ledger.summary
+
+    def write(self, limit: int) -> str:
+        previous = self._before.branch.ledger.summary
+        ahead = None if self._focus else _valid_ahead(self._call, self._branch, previous)
+        self.written = _newest(self._strategies, ahead, GRACE) if ahead else self._write_now(previous, limit)
+        return excerpt(self.written.shown, limit, self._call.thread.count)
+
+    def _write_now(self, previous: Summary, limit: int) -> Summary:
+        self._call.thread.cache.ahead = None
+        call = self._call
+        out = {item.entry.key for item in self._branch.items if item.entry.evicted}
+        parts = self._before.parts
+        leaving = [part for part in parts if part.item and part.item.entry.key in out]
+        cached = None
+        if leaving and self._before.extends_last_request:
+            end = max(at for at, part in enumerate(parts) if part.step == leaving[-1].step) + 1
+            cached = _cached(call, self._before, parts[:end])
+        material = _material(call, self._before, previous, leaving, cached)
+        messages, handles = _listed(call, material)
+        focus = self._focus or call.query()
+        text = self._strategies.compress("history", messages, handles, limit, focus, material.previous, material.cached)
+        return Summary(text) if text else previous
+
+
+def summarize_ahead(call: Call, draft: Draft) -> None:
+    """Once the window is nearly full, a summarizer that may do so starts on it in the background."""
+    thread, strategy = call.thread, call.thread.settings.strategies.get("history")
+    if not (isinstance(strategy, Summarize) and strategy.ahead) or call.inputs.is_side_call:
+        return
+    margin = max(int(draft.head.room * limits.SUMMARY_AHEAD), limits.SUMMARY_AHEAD_STEPS * draft.sections["newest"])
+    if draft.free > margin or len(draft.after_task) < limits.STEPS_WORTH_A_SUMMARY:
+        return
+    shown = draft.branch.ledger.summary
+    earlier = _valid_ahead(call, draft.branch, shown)
+    if earlier and (earlier.boundaries == draft.branch.ledger.boundaries or not earlier.text.done()):
+        return
+
+    strategies = StrategyRuns(call, draft.head)
+    previous = _newest(strategies, earlier, 0) if earlier else shown  # it may have come too late for the digest
+    parts = [part for part in draft.parts if part.item and part.kind != "task"]
+    material = _material(call, draft, previous, parts, _cached(call, draft, draft.parts) if previous == shown else None)
+    limit = int(history_shares(thread.settings, draft.head.room).digest * SUMMARY_SHARE)
+    job = strategies.job("history", *_listed(call, material), limit, call.query(), material.previous, material.cached)
+    entries = thread.history(draft.branch).entries()
+    thread.cache.ahead = Ahead(
+        text=timeouts.start(lambda: strategies.run(job)),
+        upto=entries[-1].position,
+        previous=previous,
+        keys=frozenset(entry.key for entry in entries),
+        boundaries=draft.branch.ledger.boundaries,
+    )
+
+
+def _valid_ahead(call: Call, branch: Branch, shown: Summary) -> Ahead | None:
+    """One that is not yet `shown` in the digest, and whose every message this branch still has as it was."""
+    ahead = call.thread.cache.ahead
+    if ahead is None or not ahead.keys <= call.thread.history(branch).by_key().keys():
+        return None
+    return None if ahead.upto == shown.upto else ahead
+
+
+def _newest(strategies: StrategyRuns, ahead: Ahead, wait: float) -> Summary:
+    """Its text if that is ready, or else the summary that it builds on."""
+    if not timeouts.finished(ahead.text, wait):
+        return ahead.previous
+    text = strategies.surviving("history", lambda: timeouts.result(ahead.text, 0))
+    return Summary(text, ahead.upto) if text else ahead.previous
+
+
+def _material(call: Call, draft: Draft, previous: Summary, parts: Sequence[Part], cached: Request | None) -> _Material:
+    """These parts of the window, after whatever left it earlier and is in no summary."""
+    history = call.thread.history(draft.branch)
+    evicted = [entry for entry in history.entries() if entry.evicted]
+    if previous.upto:
+        evicted = [entry for entry in evicted if entry.position > previous.upto]
+    elif previous.text:
+        evicted = []
+    elif evicted:  # an edit has voided the last summary, or there was none
+        cached = None
+    messages = [(part.item.entry, part_to_store(part, call.thread.redact)) for part in parts if part.item]
+    with call.thread.guard():
+        messages += history.load(evicted[-MAX_RETOLD:])
+    messages.sort(key=lambda pair: pair[0].position)
+    return _Material(previous.text, [pair for pair in messages if not history.is_ours(pair[1])], cached)
+
+
+def _listed(call: Call, material: _Material) -> tuple[list[BaseMessage], list[str]]:
+    handle = call.thread.site.handle
+    return [message for _, message in material.messages], [handle(entry) for entry, _ in material.messages]
+
+
+def _cached(call: Call, draft: Draft, parts: Sequence[Part]) -> Request | None:
+    """A summary is stored, and may reword what it reads, so it is not made from a window with a secret in it."""
+    if call.inputs.model is None:
+        return None
+    if any(part_to_store(part, call.thread.redact) is not part.message for part in parts):
+        return None
+    provider, marked = draft.head.provider, mark(call.inputs.model, parts, draft.is_cacheable)
+    *messages, instruction = delivered(provider, [*marked, HumanMessage("")])
+    if instruction.content:  # it was joined to the last message, so the summarizer cannot append its own
+        return None
+    return Request(messages, [tool.source if tool.extras else tool.schema for tool in draft.head.tools])

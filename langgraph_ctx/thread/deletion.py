@@ -1,0 +1,163 @@
+"""The three things that destroy what is stored: `forget`, expiry and `scrub`. Each takes all that was derived, too."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from langchain_core.messages import BaseMessage
+from langgraph.store.base import BaseStore, PutOp
+
+from langgraph_ctx.errors import ContextWarning
+from langgraph_ctx.messages.content import calls, with_calls
+from langgraph_ctx.messages.entries import identify
+from langgraph_ctx.migrations.threads import OLD_NOTES, old_call_users
+from langgraph_ctx.storage.archive import DERIVED, MANY, MESSAGES, RECORDS, TOOLS, USERS, Archive, message_in
+from langgraph_ctx.storage.folder import FolderStore
+from langgraph_ctx.storage.records import Authorship
+from langgraph_ctx.storage.redaction import REMOVED, Redact, redacted, redacted_message
+from langgraph_ctx.storage.store import (
+    REBUILD_UP_TO,
+    addresses,
+    delete,
+    innermost,
+    label,
+    leaving_no_trace,
+    purge,
+    put,
+    run,
+    scan,
+    value_of,
+)
+from langgraph_ctx.thread.services import Services
+
+CALLERS_LEVEL = 4  # of the stack, from a warning here to the app's line
+
+Rewrite = Callable[[BaseMessage], BaseMessage]  # it gives back the very message if there is nothing to change
+
+
+class Share(NamedTuple):
+    """What a user has in a thread."""
+
+    thread: str
+    said: Collection[str] | None  # the id hashes of their turns' messages, or None if the whole thread is theirs
+
+
+def forget_thread(services: Services, store: BaseStore, thread: str) -> None:
+    services.knowledge.forget_thread(store, thread)  # first, since the archive's rows are how a sweep finds it
+    Archive(store, thread).forget()
+    services.knowledge.memories(store).forget_thread(thread)  # what an extractor has added meanwhile
+    services.caches.drop(thread)
+
+
+def shares_of(store: BaseStore, user: str) -> tuple[list[Share], list[str]]:
+    """The user's shares of threads, and the threads in which the records do not say which turns are theirs."""
+    shares, unclear, name = [], [], label(user)
+    for row in scan(store, (*USERS, name)):
+        archive = Archive(store, value_of(row)["thread"])
+        authorships = _authorships(archive)
+        if authorships is None:
+            unclear.append(archive.thread)
+        elif any((by.users or by.said) and name not in by.users for by in authorships):
+            shares.append(Share(archive.thread, {one for by in authorships if name in by.users for one in by.said}))
+        else:
+            shares.append(Share(archive.thread, None))
+    return shares, unclear
+
+
+def _authorships(archive: Archive) -> list[Authorship] | None:
+    found = archive.authorships()
+    known = [by for by in found if by]
+    if found and len(known) == len(found):
+        return known
+    listed, use = [row.namespace[-1] for row in scan(archive.store, USERS) if row.key == archive.name], archive.use()
+    users = old_call_users(listed, use.users if use else None)
+    return None if users is None else [*known, Authorship(tuple(users), ())]
+
+
+def forget_user(services: Services, store: BaseStore, user: str, shares: Iterable[Share]) -> None:
+    """Each thread is unlisted once it is done, so that a `forget` that was interrupted can be run again."""
+    services.knowledge.forget_user(store, user)
+    for thread, said in shares:
+        archive = Archive(store, thread)
+        if said is None:
+            forget_thread(services, store, thread)
+        elif said:
+            services.knowledge.withdraw(archive, dict.fromkeys(said, ""))
+            _rewrite(services, archive, blanking(said))
+        delete(store, [((*USERS, label(user)), archive.name)])
+
+
+def blanking(id_hashes: Collection[str]) -> Rewrite:
+    """Leaves of these messages only what holds the others together."""
+
+    def blank(message: BaseMessage) -> BaseMessage:
+        if message.type == "remove" or identify(message).id_hash not in id_hashes:
+            return message
+        emptied = {"content": REMOVED, "additional_kwargs": {}, "response_metadata": {}}
+        if message.type == "tool":
+            return message.model_copy(update={**emptied, "artifact": None})
+        bare = message.model_copy(update={**emptied, "name": None})
+        return with_calls(bare, [{**call, "args": {}} for call in calls(bare)]) if message.type == "ai" else bare
+
+    return blank
+
+
+def scrub_store(services: Services, store: BaseStore, thread: str, redact: Redact) -> None:
+    """Redacts all that the thread has stored, on every branch."""
+    archive = Archive(store, thread)
+    services.knowledge.memories(store).forget_holding(thread, redact)
+    _rewrite(services, archive, lambda message: redacted_message(message, redact))
+    notes = [row for row in archive.scan(OLD_NOTES) if redacted(note := value_of(row), redact) is not note]
+    delete(store, addresses(notes))
+    with leaving_no_trace(store):
+        run(store, list(_redacted_records(archive, redact)))
+
+
+def _rewrite(services: Services, archive: Archive, rewrite: Rewrite) -> None:
+    """Changes archived messages in place, under the keys that every checkpoint knows them by.
+
+    Text of ours is deleted instead, since it may have theirs in other words. That comes first, so that a run that is
+    interrupted can be repeated.
+    """
+    changed, damaged, ours = {}, [], []
+    for row in archive.scan(MESSAGES):
+        message = message_in(row)
+        if message is None:
+            damaged.append(row)
+            continue
+        if row.value.get("quotes"):
+            ours.append(row)
+        if (clean := rewrite(message)) is not message:
+            changed[row.key] = clean
+    reworded = [row for row in ours if changed and (row.key in changed or row.value["quotes"] in (MANY, *changed))]
+    derived = [row for kind in DERIVED for row in archive.scan(kind)]
+    delete(archive.store, addresses([*reworded, *damaged, *derived]))
+    deleted = {row.key for row in reworded}
+    with leaving_no_trace(archive.store):
+        run(archive.store, [archive.message_op(key, clean) for key, clean in changed.items() if key not in deleted])
+    archive.begin_edition()
+    services.knowledge.drop_derived(archive)
+    services.caches.drop(archive.thread)
+
+
+def _redacted_records(archive: Archive, redact: Redact) -> Iterator[PutOp]:
+    """A record has users' text only in its error, in the names of the notes that changed, and in the tools."""
+    for row in archive.scan(TOOLS):
+        yield put(row.namespace, row.key, redacted(value_of(row), redact))
+    for row in archive.scan(RECORDS):
+        record = value_of(row)
+        events = [one if one["key"] else {**one, "handle": redact(one["handle"])} for one in record["events"]]
+        clean = {**record, "events": events, "error": redacted(record.get("error"), redact)}
+        if clean != record:
+            yield put(row.namespace, row.key, clean)
+
+
+def say_if_traces_remain(store: BaseStore) -> None:
+    """Warns every time, since each deletion is someone's own request."""
+    if purge(store, REBUILD_UP_TO):
+        return
+    later = "Call this again when that has ended."
+    if isinstance(innermost(store), FolderStore):
+        later = "It goes by itself when that has ended, or else at the folder's next use."
+    message = f"The deleted text is still in SQLite's files, since another connection is reading them. {later}"
+    warnings.warn(message, ContextWarning, stacklevel=CALLERS_LEVEL)

@@ -1,0 +1,98 @@
+"""Finds a branch's chain in the archive, also in a copy of a thread, and lets it go on if that was deleted or lost."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from langgraph.store.base import GetOp, PutOp
+
+from langgraph_ctx.migrations.threads import keys_needed
+from langgraph_ctx.storage.archive import MESSAGES, SEGMENTS, USERS, Archive
+from langgraph_ctx.storage.chain import Chain, read_chain
+from langgraph_ctx.storage.store import label, run, scan
+from langgraph_ctx.support.batches import batches
+from langgraph_ctx.thread.models import Ledger, Loss
+from langgraph_ctx.thread.site import Site
+
+MOST_SOUGHT = 4  # lost segments that calls go on looking for
+SCRUBBED = "text was taken out of the thread"
+
+
+class Found(NamedTuple):
+    ledger: Ledger
+    chain: Chain
+    outdated: str = ""  # why the digest no longer holds, if it does not
+
+
+def find_chain(archive: Archive, ledger: Ledger, known: Chain) -> Found:
+    """Another process may have deleted or scrubbed what this one has as `known`."""
+    if known.links and not all(map(archive.has_segment, {known.links[0].key, known.head})):
+        known = Chain()
+    chain = read_chain(archive, ledger.head, known)
+    if (chain.missing or (ledger.loss and not ledger.head)) and archive.was_forgotten():
+        ledger = replace(ledger, head="", evicted_count=0, unsaved=True, loss=None, outage_digest="")
+        return Found(ledger, Chain(), "the thread's archive was deleted")
+    if chain.missing:
+        return _after_loss(ledger, chain)
+    if ledger.loss:
+        ledger, chain = _with_regained(archive, ledger, chain, ledger.loss)
+    edition = archive.edition()
+    outdated = "" if edition == ledger.edition else SCRUBBED
+    return Found(replace(ledger, edition=edition), chain, outdated)
+
+
+def _after_loss(ledger: Ledger, chain: Chain) -> Found:
+    """The last digest is then all that is known of what is missing, so it is kept for later ones."""
+    present = {entry.position for entry in (*chain.entries.values(), *ledger.live)}
+    upto = next((position for position in reversed(range(ledger.next_position)) if position not in present), 0)
+    sought = (*(ledger.loss.segments if ledger.loss else ()), chain.missing)[-MOST_SOUGHT:]
+    ledger = replace(ledger, head="", loss=Loss(sought, upto, ledger.digest), unsaved=True)
+    return Found(ledger, Chain(chain.entries))
+
+
+def _with_regained(archive: Archive, ledger: Ledger, chain: Chain, loss: Loss) -> tuple[Ledger, Chain]:
+    """The store may have been restored, or the app may have named the wrong one for a while."""
+    entries, sought = dict(chain.entries), []
+    for key in loss.segments:
+        earlier = read_chain(archive, key, Chain())
+        entries = {**earlier.entries, **entries}
+        if earlier.missing:
+            sought.append(earlier.missing)
+    if tuple(sought) == loss.segments:
+        return ledger, chain
+    ledger = replace(ledger, loss=replace(loss, segments=tuple(sought)) if sought else None)
+    return ledger, Chain(entries)
+
+
+_BATCH = 500  # rows held at once
+
+
+def adopt(archive: Archive, site: Site, ledger: Ledger) -> None:
+    """Gives a thread whose state was copied from another a past of its own, so that it outlives its source.
+
+    State can come from a client. So it says only where to look, and the store says whether this user may.
+    """
+    is_done = bool(ledger.head) and archive.has_segment(ledger.head)
+    if is_done or archive.was_forgotten() or not _may_read(archive, site, ledger.home):
+        return
+    source = Archive(archive.store, "", known_as=ledger.home)
+    chain = read_chain(source, ledger.head, Chain())
+    keys = [entry.key for entry in (*chain.entries.values(), *ledger.live)]
+    keys += keys_needed(ledger.inherited)
+    _copy(source, archive, site, MESSAGES, [key for key in keys if key])
+    # Segments go last, so that an interrupted copy is made again.
+    _copy(source, archive, site, SEGMENTS, [link.key for link in chain.links])
+
+
+def _may_read(archive: Archive, site: Site, source: str) -> bool:
+    """A user may read the threads that they have run, and a run with no user those that no user has."""
+    if user := site.user_id or site.user:
+        return archive.store.get((*USERS, label(user)), source, refresh_ttl=False) is not None
+    return all(row.key != source for row in scan(archive.store, USERS))
+
+
+def _copy(source: Archive, archive: Archive, site: Site, kind: str, keys: Sequence[str]) -> None:
+    for batch in batches(keys, _BATCH):
+        reads = [GetOp(source.space(kind), key, refresh_ttl=False) for key in batch]
+        rows = filter(None, run(archive.store, reads))
+        archive.write([PutOp(archive.space(kind), row.key, row.value, index=False) for row in rows], site.users)

@@ -1,0 +1,124 @@
+"""What all the calls of one `ContextEngineer` share: its settings, and caches whose loss costs only time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.store.base import BaseStore
+
+from langgraph_ctx.compress.strategy import Strategy
+from langgraph_ctx.errors import Warnings
+from langgraph_ctx.memory.knowledge import Knowledge
+from langgraph_ctx.messages.schemas import MAX_TOOLS, Schemas, Tool
+from langgraph_ctx.messages.tokens import TokenCounter
+from langgraph_ctx.prompting.folder import Prompt
+from langgraph_ctx.prompting.rules import RuleSource
+from langgraph_ctx.prompting.tool_file import described
+from langgraph_ctx.providers.table import Override
+from langgraph_ctx.search.settings import Retrieval
+from langgraph_ctx.settings import Budget, Compaction
+from langgraph_ctx.storage.known_stores import KnownStores
+from langgraph_ctx.storage.records import Record
+from langgraph_ctx.storage.redaction import Redact
+from langgraph_ctx.support.background import MAX_WAITING
+from langgraph_ctx.support.cache import Recent
+from langgraph_ctx.thread.caches import ThreadCaches
+
+FORMAT_FRAME, UNKNOWN_FORMAT = 10, 500  # tokens, for the schema of a structured response
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A chat model with a larger window."""
+
+    model: Any
+    max_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The arguments of a `ContextEngineer`, checked and resolved."""
+
+    max_tokens: int
+    budget: Budget
+    compaction: Compaction
+    retrieval: Retrieval
+    prompt: Prompt | None
+    rules: Sequence[RuleSource]
+    strategies: Mapping[str, Strategy]  # by section, where not the default
+    our_tools: frozenset[str]  # the names of those that are switched on
+    messages_key: str
+    fallback: Fallback | None
+    store: BaseStore | None
+    redact: Redact | None
+    ttl: timedelta | None
+    on_record: Callable[[Record], None] | None
+    provider: Override = None
+    extractor: Any = None  # a chat model
+    serde: SerializerProtocol | None = None
+
+    def cap(self, section: str, tokens: int) -> int:
+        """These tokens, or the app's cap on the section if that is lower."""
+        return min(tokens, self.budget.caps.get(section, tokens))
+
+    def share(self, section: str, tokens: int) -> int:
+        """These tokens, within the app's minimum and cap for the section."""
+        return self.cap(section, max(tokens, self.budget.minimums.get(section, 0)))
+
+    @property
+    def tool_wordings(self) -> Mapping[str, Any]:
+        return self.prompt.tools if self.prompt else {}
+
+    @cached_property
+    def pinned_tools(self) -> frozenset[str]:
+        by_prompt = (name for name, tool in self.tool_wordings.items() if tool.get("pinned"))
+        return frozenset((*self.budget.pinned_tools, *by_prompt))
+
+    @cached_property
+    def trace_metadata(self) -> dict[str, Any]:
+        """What a trace says of the settings, and evals read from it."""
+        metadata: dict[str, Any] = {
+            "ctx_max_tokens": self.max_tokens,
+            "ctx_settings": f"{self.budget} {replace(self.compaction, strategies={})}",
+        }
+        for section, strategy in self.strategies.items():
+            metadata[f"ctx_strategy_{section}"] = type(strategy).__name__
+        if self.prompt:
+            metadata["ctx_prompt"] = self.prompt.hash
+        return metadata
+
+
+class Services:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        largest = settings.fallback.max_tokens if settings.fallback else settings.max_tokens
+        self.counter = TokenCounter(ceiling=2 * largest)
+        self.schemas = Schemas(self.counter)
+        self.warnings = Warnings()
+        self.stores = KnownStores(settings.store, settings.serde)
+        self.caches = ThreadCaches()
+        self.knowledge = Knowledge(settings.retrieval, settings.store, settings.redact, settings.ttl, self.warnings)
+        self.extracted: Recent[str, bool] = Recent(MAX_WAITING)  # the messages that the extractor was last given
+        self._reworded: Recent[str, Tool] = Recent(MAX_TOOLS)
+
+    def format_tokens(self, schemas: Sequence[Any]) -> int:
+        """The schema of a structured response is added after us, as a tool or a parameter."""
+        named = [{"title": "response", **one} if isinstance(one, dict) else one for one in schemas if one is not None]
+        try:
+            return sum(tool.tokens + FORMAT_FRAME for tool in self.schemas.of(named))
+        except ValueError:  # a union, which has no one schema
+            return UNKNOWN_FORMAT
+
+    def reworded(self, tool: Tool) -> Tool:
+        """The tool in the words of the prompt folder's tools.json, if that has any for it."""
+        wordings = self.settings.tool_wordings
+        if tool.name not in wordings or "function" not in tool.schema:
+            return tool
+
+        def reword() -> Tool:
+            return tool.with_schema(described(tool.schema, wordings[tool.name]))
+
+        return self._reworded.get(tool.hash, reword)

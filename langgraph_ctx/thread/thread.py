@@ -1,0 +1,303 @@
+"""A thread as one node finds it. `branch` reads it, and `commit` stores what a call has made of it."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from langchain_core.messages import BaseMessage, RemoveMessage
+from langgraph.store.base import PutOp
+
+from langgraph_ctx.compress.digest.outlines import EDITION
+from langgraph_ctx.errors import cause
+from langgraph_ctx.memory.long_texts import long_text_ops
+from langgraph_ctx.messages.content import role
+from langgraph_ctx.messages.entries import Item, identify, identify_all
+from langgraph_ctx.messages.notes import merge_notes, with_written_notes
+from langgraph_ctx.providers.table import Provider
+from langgraph_ctx.storage.archive import HANDLES, Archive, Unstorable, preparing
+from langgraph_ctx.storage.chain import Chain, extended
+from langgraph_ctx.storage.history import History
+from langgraph_ctx.storage.redaction import Redact, redacted
+from langgraph_ctx.storage.store import ReportingStore, StoreError, put
+from langgraph_ctx.storage.volumes import VolumeRows
+from langgraph_ctx.support.text import checksum
+from langgraph_ctx.thread.caches import CacheKey, ThreadCache
+from langgraph_ctx.thread.models import Ledger, Removal, ThreadState, Window, as_the_app_wrote_them
+from langgraph_ctx.thread.reconcile import EDITED, Branch, follow_edits, reconcile
+from langgraph_ctx.thread.recovery import SCRUBBED, Found, adopt, find_chain
+from langgraph_ctx.thread.services import Services
+from langgraph_ctx.thread.site import Site
+
+T = TypeVar("T")
+
+TRUSTED_FOR = 1.0  # seconds in which a tool loop does not ask again whether the store still has the thread
+
+
+class Committed(NamedTuple):
+    ledger: Ledger
+    removals: Sequence[RemoveMessage]  # for the message channel, of what the archive now has
+
+
+class Thread:
+    """Lives for one run of one node, and is its only way to the archive.
+
+    Once the archive fails, the thread is `unreachable` for the rest of that run: the run goes on, and nothing leaves
+    the channel.
+    """
+
+    def __init__(
+        self,
+        services: Services,
+        site: Site,
+        messages: Sequence[BaseMessage],
+        state: ThreadState,
+        notes: Mapping[str, Any] | None = None,
+        *,
+        keeps_notes: bool = False,
+    ) -> None:
+        """`notes` are the graph's. If it loses those that the model writes, the thread `keeps_notes` in its ledger."""
+        self.services, self.settings, self.site = services, services.settings, site
+        self.messages, self.state = messages, state
+        self.opened_at = time.time()
+        self.counter = services.counter.with_room_for(len(messages))
+        self.count = self.counter.text
+        self.unreachable = False
+        self.failure = ""  # why
+        self.redact_failed = False
+        self.redact: Redact | None = self._redact_or_stop_storing if self.settings.redact else None
+        self.graphs_notes, self._keeps_notes = notes or {}, keeps_notes
+        self._rows: Archive | None = None
+        if site.store is not None and site.thread:
+            self._rows = Archive(ReportingStore(site.store), site.thread, self.settings.redact)
+
+    def count_as(self, provider: Provider) -> None:
+        self.counter = self.counter.with_largest_image(provider.image_tokens)
+
+    # Reading
+
+    @property
+    def window(self) -> Window:
+        return self.state.windows.get(self.site.node) or Window()
+
+    @cached_property
+    def branch(self) -> Branch:
+        """The channel compared with the ledger, with the app's edits followed."""
+        found = Found(self.state.ledgers.get(self.site.channel) or Ledger(), Chain())
+        if not self.unreachable:
+            with self.guard():
+                found = self._find_chain(self._at_home(found.ledger))
+        ledger, messages = as_the_app_wrote_them(found.ledger, self.messages, self._fetch)
+        removals = [*self._unseen_removals(found), *self.state.removals_after(ledger.removal)]
+        branch = reconcile(messages, ledger, found.chain, removals, owns_channel=self.site.owns_channel)
+        recalled = {key for window in self.state.windows.values() for block in window.blocks for key in block.sources}
+        branch = follow_edits(branch, recalled)
+        if self._keeps_notes:
+            written = with_written_notes(self.graphs_notes, ledger.notes, branch.items, branch.changes.new)
+            branch = replace(branch, ledger=replace(branch.ledger, notes=written))
+        if ledger.unredacted and not self.unreachable:  # all of our text is made again, before any of it is stored
+            return branch.with_views({}).outdated_by(EDITED)
+        if branch.has_evicted and not ledger.digest:
+            return branch.outdated_by(SCRUBBED)
+        return branch.with_views({}).outdated_by(found.outdated) if found.outdated else branch
+
+    @property
+    def has_just_lost(self) -> bool:
+        """Whether no call has yet found this part of the branch missing from the store."""
+        was, loss = self.state.ledgers.get(self.site.channel), self.branch.ledger.loss
+        return was is not None and loss is not None and was.head != self.branch.ledger.head
+
+    def history(self, branch: Branch) -> History:
+        our_tools = self.settings.our_tools
+        return History(self.archive, branch.chain, branch.items, branch.changes.amended, our_tools, self.redact)
+
+    def volumes(self) -> VolumeRows:
+        marked = self.settings.compaction.kept_tools, self.settings.compaction.changing_tools
+        return VolumeRows(self.archive, self._conversation, checksum(repr([EDITION, *map(sorted, marked)]), 4))
+
+    @cached_property
+    def notes(self) -> Mapping[str, Any]:
+        return merge_notes(self.graphs_notes, self.branch.ledger.notes) if self._keeps_notes else self.graphs_notes
+
+    @cached_property
+    def shown_notes(self) -> Mapping[str, Any]:
+        """Redacted before they are laid out or cut, as all is that outlasts the window."""
+        return redacted(self.notes, self.redact) if self.redact else self.notes
+
+    def _at_home(self, ledger: Ledger) -> Ledger:
+        """State that was copied from another thread still points into that one's archive."""
+        archive = self.archive
+        if archive is None or ledger.home == archive.name:
+            return ledger
+        if ledger.home and (ledger.head or ledger.inherited):
+            adopt(archive, self.site, ledger)
+        return replace(ledger, home=archive.name, unsaved=bool(ledger.live))
+
+    def _find_chain(self, ledger: Ledger) -> Found:
+        if not (ledger.head or ledger.loss):
+            return Found(ledger, Chain())
+        cache, archive = self.cache, self.archive
+        if archive is None:
+            raise StoreError("this thread's history is in a store, and none is configured now")
+        looping = bool(self.messages) and role(self.messages[-1]) == "tool" and not ledger.unsaved
+        if looping and cache.chain.head == ledger.head and time.monotonic() < cache.checked + TRUSTED_FOR:
+            return Found(ledger, cache.chain)
+        found = find_chain(archive, ledger, cache.chain)
+        if found.outdated or not found.chain.is_stored or found.ledger.edition != cache.edition:
+            self.services.caches.drop(archive.thread)
+        cache = self.cache
+        cache.chain, cache.edition, cache.checked = found.chain, found.ledger.edition, time.monotonic()
+        return found
+
+    def _fetch(self, keys: Iterable[str]) -> dict[str, BaseMessage]:
+        with self.guard():
+            return self.archive.messages(keys) if self.archive else {}
+        return {}
+
+    def _unseen_removals(self, found: Found) -> list[Removal]:
+        """An edit brings an evicted message back into the channel. The app may have removed it there since."""
+        ledger, seen_since = found.ledger, self.site.seen_since
+        if seen_since is None or not found.chain.entries or ledger.inherited:
+            return []
+        returned = [id_hash for id_hash in seen_since(ledger) if id_hash in found.chain.entries]
+        present = identify_all(self.messages) if returned else {}
+        return [Removal(ledger.removal, tuple(one for one in returned if one not in present), reached_channel=True)]
+
+    # Writing
+
+    def commit(self, branch: Branch, ops: Sequence[PutOp]) -> Committed:
+        """Archives the branch, with these rows. Only once that has worked may messages leave the channel."""
+        before, archive = self.branch.ledger, self.archive
+        leaving = [item for item in branch.items if item.entry.evicted] if self.site.may_remove and archive else []
+        chain, segments = branch.chain, list[PutOp]()
+        if archive and (leaving or not chain.is_stored):
+            chain, segments = extended(archive, chain, [item.entry for item in leaving])
+        # What leaves is written again, since a time to live or `forget` may have deleted it since it arrived.
+        is_saved = self.write(ops, [*self.arrivals(branch), *leaving], segments)
+
+        ledger = replace(
+            branch.ledger,
+            revision=before.revision + 1,
+            step=self.site.step,
+            live=tuple(item.entry for item in branch.items),
+            unsaved=self.unreachable,
+            unredacted=self.redact_failed or (before.unredacted and not is_saved),
+            outage_digest=(before.outage_digest or before.digest) if self.unreachable and before.head else "",
+        )
+        if self.unreachable and (ledger.head or branch.chain.entries):
+            return Committed(self._with_chain_as_it_was(ledger), ())
+        if not is_saved:
+            return Committed(ledger, ())
+        if segments or not chain.entries:
+            self.cache.chain = chain
+            ledger = replace(ledger, head=chain.head, evicted_count=ledger.evicted_count + len(leaving))
+        if not self.site.may_remove:
+            return Committed(ledger, ())
+        gone = [*branch.changes.leftovers, *(item.message for item in leaving)]
+        # A deep agent's channel gives plain text no id, and such a message can only stay.
+        removals = [RemoveMessage(id=name) for name in dict.fromkeys(message.id for message in gone) if name]
+        return Committed(replace(ledger, live=tuple(item.entry for item in branch.shown), hidden=()), removals)
+
+    def _with_chain_as_it_was(self, ledger: Ledger) -> Ledger:
+        """The store has not taken the changes to it, so the next call follows the same edits and removals again."""
+        was = self.state.ledgers[self.site.channel]
+        return replace(ledger, head=was.head, evicted_count=was.evicted_count, loss=was.loss, removal=was.removal)
+
+    def arrivals(self, branch: Branch) -> list[Item]:
+        """The messages that the archive may not have yet."""
+        return [*(branch.items if branch.ledger.unsaved else branch.changes.new), *branch.changes.amended]
+
+    def write(self, ops: Sequence[PutOp], items: Sequence[Item] = (), last: Sequence[PutOp] = ()) -> bool:
+        """Stores these messages, and then the rows that may name them. Says whether that worked."""
+        if self.rows is None:
+            return False
+        with self.guard():
+            originals = {item.entry.key: item for item in items}.values()
+            self.rows.write([*(op for item in originals for op in self._ops_for(item)), *ops, *last], self.site.users)
+        return not self.unreachable
+
+    def _ops_for(self, item: Item) -> Iterator[PutOp]:
+        if archive := self.archive:
+            yield archive.message_op(item.entry.key, item.message)
+            yield from long_text_ops(archive, item.entry.key, item.message, self.count)
+            if not self.site.owns_channel:
+                yield put(archive.space(HANDLES), self.site.handle(item.entry), item.entry.key)
+
+    # The store
+
+    @property
+    def has_store(self) -> bool:
+        return self._rows is not None
+
+    @property
+    def has_archive(self) -> bool:
+        return self.has_store and self.site.stores_text
+
+    @property
+    def rows(self) -> Archive | None:
+        """The thread's part of the store. None if there is none, or it has failed. Use it under `guard`."""
+        return None if self.unreachable else self._rows
+
+    @property
+    def archive(self) -> Archive | None:
+        """The same, if it may hold the thread's text."""
+        return self.rows if self.site.stores_text else None
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Survives a failure of the store, or a message that cannot be put in it. Any other error passes."""
+        try:
+            yield
+        except StoreError as error:
+            self.unreachable = True
+            reason = error.__cause__ or error
+            self.failure = cause(reason)
+            self.services.warnings.warn(
+                f"archive {type(reason).__name__}",
+                f"The archive cannot be used ({cause(reason)}). Nothing leaves the message channel until it is back, "
+                "and what left earlier cannot be recalled. Check the `storage` setting and the store behind it.",
+                error,
+            )
+        except Unstorable as error:
+            self.unreachable = True
+            self.services.warnings.warn(
+                "unstorable", f"{error} Nothing is stored, and nothing leaves the message channel, meanwhile.", error
+            )
+
+    def _redact_or_stop_storing(self, text: str) -> str:
+        """For text that the model needs: if `redact` fails, it gets that as it is, and nothing more is stored."""
+        assert self.settings.redact
+        with self.guard(), preparing():
+            return self.settings.redact(text)
+        self.redact_failed = True
+        return text
+
+    # Caches
+
+    @cached_property
+    def _conversation(self) -> str:
+        """Names what is derived from these messages. That is checked against them before use, so names may clash."""
+        if self.site.owns_channel and self.site.thread:
+            return self.site.channel
+        live = (self.state.ledgers.get(self.site.channel) or Ledger()).live
+        first = live[0].id_hash if live else "".join(identify(message).id_hash for message in self.messages[:1])
+        return f"{self.site.channel} {first} {self.site.user}"
+
+    @property
+    def cache_key(self) -> CacheKey:
+        return self.site.thread or "", self._conversation
+
+    @property
+    def cache(self) -> ThreadCache:
+        return self.services.caches.get(self.cache_key)
+
+    def carry(self, name: str, value: object) -> None:
+        """Leaves a value for a later node of this thread in this process, which must also manage without it."""
+        self.cache.carried[type(value), name] = value
+
+    def carried(self, kind: type[T], name: str, *, take: bool = False) -> T | None:
+        values = self.cache.carried
+        found: T | None = values.pop((kind, name), None) if take else values.get((kind, name))
+        return found
