@@ -1,0 +1,225 @@
+"""Threads that release 35e2521 stored open whole and go on. Never regenerate a fixture: add a folder for a new format.
+
+Each folder has dumps of a store and of a `SqliteSaver`. `transcripts.json` has, by checkpoint and oldest first, the
+messages of the same run without the library. `requests.json` has the `signature` of what each call sent, or null where
+a removal has since taken text from it.
+"""
+
+import json
+import re
+import sqlite3
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+from langchain_core.tools import tool
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+from langgraph_ctx import Compaction, Rule
+from langgraph_ctx.testing import ScriptedModel, tool_call
+from tests.support import App, chat, filler, look, signature, stored_bytes, text
+
+THREADS = Path(__file__).with_name("fixtures") / "threads-2"
+FROZEN = "Deployments are frozen until the audit ends."
+ASK_FIRST = "Never change a row without asking me first."
+FINDING = "Row 7 is booked twice."
+SUMMARY = "The spring rows balance to the cent."
+SECRET = "sk-4471"
+
+# middleware: the digest has an id of its own and a summary. One removal has been followed by calls, and one waits.
+# nodes: the digest has the id of an evicted message, and the run is paused before the stage `compact`.
+# kept-channel: the digest and the shortened result are in `ctx`.
+# scrubbed: no call has followed `engineer.scrub`.
+# subgraph: the agent's window, note and handles are in the store.
+OUTERMOST = ["middleware", "nodes", "kept-channel", "scrubbed"]
+ALL = [*OUTERMOST, "subgraph"]
+
+
+@tool
+def export(what: str) -> str:
+    """Export a table."""
+    return filler(what, 130)
+
+
+class Thawed(App):
+    """The app that made a fixture, in a new process. Its model gives the replies in `script`, and then "Noted."."""
+
+    def __init__(self, name, storage, saver, **settings):
+        self.fixture, self.script = THREADS / name, []
+        usual = {"max_tokens": 2000, "rules": [Rule("freeze", FROZEN)], "tools": (look, export), "saver": saver}
+        own = {
+            "middleware": {"summarizer": ScriptedModel(self.summarize)},
+            "nodes": {"way": "nodes"},
+            "kept-channel": {"compaction": Compaction(keep_channel=True)},
+            "subgraph": {"tools": (look,), "saver": False},
+        }
+        super().__init__(storage, self.reply, **{**usual, **own.get(name, {}), **settings})
+        if name == "subgraph":
+            parent = StateGraph(MessagesState).add_node("auditor", self.graph).add_edge(START, "auditor")
+            self.graph = parent.compile(checkpointer=saver)
+
+    def reply(self, request):
+        return self.script.pop(0) if self.script else "Noted."
+
+    def summarize(self, request):
+        return SUMMARY if SUMMARY in text(request) else "The earlier summary was not shown."
+
+    def config(self, thread="t", user=None):
+        return super().config(thread, user or "ada")
+
+    def at(self, checkpoint):
+        return {"configurable": {**self.config()["configurable"], "checkpoint_ns": "", "checkpoint_id": checkpoint}}
+
+    def expected(self, name):
+        return json.loads((self.fixture / f"{name}.json").read_text())
+
+    def recall(self, thread="t", user=None, **arguments):
+        self.script.append(tool_call("ctx_recall", **arguments))
+        self.say("Read it again.", thread, user)
+        return next(message.text for message in reversed(self.requests[-1].messages) if message.type == "tool")
+
+    def read_whole(self, handle):
+        head, _, whole = self.recall(handle=handle).partition("\n")
+        pages = int(re.search(r"page 1 of (\d+)", head)[1])
+        return whole + "".join(self.recall(handle=handle, page=n).partition("\n")[2] for n in range(2, pages + 1))
+
+
+@pytest.fixture
+def thaw(tmp_path):
+    with ExitStack() as stack:
+
+        def thaw(name, **settings):
+            (storage := tmp_path / "storage").mkdir()
+            for dump, folder in (("store", storage), ("checkpoints", tmp_path)):
+                with closing(sqlite3.connect(folder / f"{dump}.sqlite")) as database:
+                    database.executescript((THREADS / name / f"{dump}.sql").read_text())
+            saver = stack.enter_context(SqliteSaver.from_conn_string(str(tmp_path / "checkpoints.sqlite")))
+            return Thawed(name, storage, saver, **settings)
+
+        yield thaw
+
+
+def plain(messages):
+    return [
+        {"type": message.type, "id": message.id, "content": message.content}
+        | ({"tool_calls": message.tool_calls} if getattr(message, "tool_calls", None) else {})
+        | ({"tool_call_id": message.tool_call_id, "name": message.name} if message.type == "tool" else {})
+        for message in messages
+    ]
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_a_thread_opens_whole_at_its_latest_and_at_earlier_checkpoints(thaw, name):
+    app = thaw(name)
+    transcripts = app.expected("transcripts")
+    assert plain(app.transcript()) == list(transcripts.values())[-1]
+    for checkpoint, messages in transcripts.items():
+        assert plain(app.engineer.transcript(app.graph, app.at(checkpoint))) == messages
+
+
+@pytest.mark.parametrize("turns", [1, 10], ids=["next call", "more boundaries"])
+@pytest.mark.parametrize("name", ALL)
+def test_a_thread_goes_on_with_its_notes_and_rules(thaw, name, turns):
+    app = thaw(name)
+    *_, before = app.expected("transcripts").values()
+    chat(app, turns)
+    app.check()
+    for request in app.requests:
+        assert all(kept in text(request) for kept in ("Audit the ledger of the Ghent shop", FINDING, ASK_FIRST))
+        assert text(request).count(FROZEN) == text(request).count("<ctx_digest>") == 1
+        assert "[ ] count rows" in text(request) or name == "subgraph"
+    after = plain(app.transcript())
+    assert after[: len(before)] == before
+    assert [one["content"] for one in after[len(before) :]] == [
+        said for turn in range(turns) for said in (filler(turn), "Noted.")
+    ]
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_a_thread_forks_at_an_earlier_checkpoint_and_the_first_branch_stays_whole(thaw, name):
+    app = thaw(name)
+    (earliest, before), _, (latest, whole) = app.expected("transcripts").items()
+    app.graph.invoke({"messages": ["Start again from here."]}, app.at(earliest))
+    app.check()
+    assert FINDING in app.seen and ASK_FIRST in app.seen and "item_9_" not in app.seen
+    assert plain(app.transcript())[:-2] == before
+    assert plain(app.engineer.transcript(app.graph, app.at(latest))) == whole
+
+
+@pytest.mark.parametrize("name", OUTERMOST)
+def test_old_handles_open_and_so_does_all_of_a_shortened_result(thaw, name):
+    app = thaw(name)
+    assert app.read_whole("m5") == filler(0) and app.read_whole("m25") == filler(7)
+    assert app.read_whole("m35") == filler("year", 130)
+    app.check()
+
+
+def test_the_long_handles_of_a_subgraph_open(thaw):
+    app = thaw("subgraph")
+    assert app.read_whole("m013927536") == filler(3) and app.read_whole("m007961169") == ASK_FIRST
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_a_search_finds_what_has_left_the_window(thaw, name):
+    assert "Go through the spring rows next." in thaw(name).recall(query="spring")
+
+
+@pytest.mark.parametrize("name", ["middleware", "nodes", "kept-channel", "subgraph"])
+def test_records_rebuild_what_was_sent(thaw, name):
+    app = thaw(name)
+    records = app.records()
+    assert sum(bool(record.boundary) for record in records) >= 2
+    for record, sent in zip(records, app.expected("requests"), strict=True):
+        rebuilt = app.engineer.rebuild(record)
+        assert sent is None or signature(rebuilt) == sent
+    app.say("Go on.")
+    assert [record.call for record in app.records()] == list(range(1, len(records) + 2))
+
+
+@pytest.mark.parametrize("name", OUTERMOST)
+def test_the_notes_and_the_memory_of_a_thread_open(thaw, name):
+    app = thaw(name)
+    notes = app.engineer.notes_markdown(app.graph.get_state(app.config()).values)
+    assert "- [ ] count rows\n- [ ] sum totals" in notes and FINDING in notes
+    assert [memory.key for memory in app.engineer.memory.search("CSV export", user="ada")] == ["exports"]
+
+
+def test_removed_messages_stay_out_of_the_thread(thaw):
+    app = thaw("middleware")
+    chat(app, 6)
+    assert not any(word in text(request) for request in app.requests for word in ("canteen", "parking"))
+    assert not {"reply-2", "reply-3"} & {message.id for message in app.transcript()}
+
+
+def test_the_next_summary_builds_on_the_stored_one(thaw):
+    app = thaw("middleware")
+    before_the_removal = app.graph.get_state(app.config()).parent_config
+    app.graph.invoke({"messages": [filler("winter", 30)]}, before_the_removal)
+    assert app.records()[-1].boundary and SUMMARY in app.seen
+
+
+def test_a_run_that_was_paused_between_two_stages_resumes(thaw):
+    app = thaw("nodes")
+    *_, before = app.expected("transcripts").values()
+    assert app.graph.get_state(app.config()).next == ("compact",)
+    app.graph.invoke(None, app.config())
+    app.check()
+    assert len(app.requests) == 1 and all(kept in app.seen for kept in (filler("winter", 30), FINDING, FROZEN))
+    *after, reply = plain(app.transcript())
+    assert after == before and reply["content"] == "Noted."
+
+
+def test_a_kept_channel_stays_whole(thaw):
+    app = thaw("kept-channel")
+    *_, before = app.expected("transcripts").values()
+    chat(app, 6)
+    assert plain(app.channel())[: len(before)] == before
+
+
+def test_a_scrubbed_secret_does_not_come_back(thaw, tmp_path):
+    app = thaw("scrubbed")
+    assert app.read_whole("m7") == f"{ASK_FIRST} The key is [removed]."
+    rebuilt = map(app.engineer.rebuild, app.records())
+    assert not any(SECRET in text(request) for request in (*app.requests, *rebuilt))
+    assert SECRET.encode() not in stored_bytes(tmp_path / "storage")
