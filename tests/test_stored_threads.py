@@ -12,12 +12,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from langchain_core.embeddings import Embeddings
 from langchain_core.tools import tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from langgraph_ctx import Compaction, Rule
+from langgraph_ctx import Compaction, Retrieval, Rule
 from langgraph_ctx.testing import ScriptedModel, tool_call
+from tests.memory.parts import texts, vector_counts
 from tests.support import App, chat, filler, look, signature, stored_bytes, text
 
 THREADS = Path(__file__).with_name("fixtures") / "threads-2"
@@ -34,12 +36,30 @@ SECRET = "sk-4471"
 # subgraph: the agent's window, note and handles are in the store.
 OUTERMOST = ["middleware", "nodes", "kept-channel", "scrubbed"]
 ALL = [*OUTERMOST, "subgraph"]
+# Three more have tests of their own:
+# volumes: made under `shorten_volumes`, so that a short thread has such rows.
+# pieces: one result is long enough to be stored in pieces.
+# users: Ann's threads "first" and "second", her and Bob's "shared", and Cy's forgotten "gone". The vector of a
+#   forgotten memory still waits to be deleted from Chroma.
 
 
 @tool
 def export(what: str) -> str:
     """Export a table."""
     return filler(what, 130)
+
+
+class Topics(Embeddings):
+    """The embedder of the frozen vectors: an axis for each topic, and one for all else."""
+
+    TOPICS = ("car automobile", "paint colour", "peanuts", "bicycle", "boat")
+
+    def embed_documents(self, texts):
+        return [self.embed_query(one) for one in texts]
+
+    def embed_query(self, text):
+        found = [float(any(word in text.lower() for word in topic.split())) for topic in self.TOPICS]
+        return [*found, float(not any(found))]
 
 
 class Thawed(App):
@@ -53,6 +73,7 @@ class Thawed(App):
             "nodes": {"way": "nodes"},
             "kept-channel": {"compaction": Compaction(keep_channel=True)},
             "subgraph": {"tools": (look,), "saver": False},
+            "users": {"rules": [], "tools": (look,), "retrieval": Retrieval(embeddings=False, conversations=True)},
         }
         super().__init__(storage, self.reply, **{**usual, **own.get(name, {}), **settings})
         if name == "subgraph":
@@ -85,15 +106,20 @@ class Thawed(App):
         return whole + "".join(self.recall(handle=handle, page=n).partition("\n")[2] for n in range(2, pages + 1))
 
 
+def restore(dump, file):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(file)) as database:
+        database.executescript(dump.read_text())
+
+
 @pytest.fixture
 def thaw(tmp_path):
     with ExitStack() as stack:
 
         def thaw(name, **settings):
-            (storage := tmp_path / "storage").mkdir()
+            storage = tmp_path / "storage"
             for dump, folder in (("store", storage), ("checkpoints", tmp_path)):
-                with closing(sqlite3.connect(folder / f"{dump}.sqlite")) as database:
-                    database.executescript((THREADS / name / f"{dump}.sql").read_text())
+                restore(THREADS / name / f"{dump}.sql", folder / f"{dump}.sqlite")
             saver = stack.enter_context(SqliteSaver.from_conn_string(str(tmp_path / "checkpoints.sqlite")))
             return Thawed(name, storage, saver, **settings)
 
@@ -223,3 +249,93 @@ def test_a_scrubbed_secret_does_not_come_back(thaw, tmp_path):
     rebuilt = map(app.engineer.rebuild, app.records())
     assert not any(SECRET in text(request) for request in (*app.requests, *rebuilt))
     assert SECRET.encode() not in stored_bytes(tmp_path / "storage")
+
+
+def test_a_thread_with_volumes_opens_goes_on_and_is_forgotten_whole(thaw, tmp_path):
+    app = thaw("volumes")
+    results = [message.content for message in app.transcript() if message.name == "look"]
+    assert results == [filler(shelf, 6) for shelf in range(24)]
+    chat(app, 6)
+    assert "Check shelf 1. The heron nests there." in app.recall(query="heron")
+    assert app.read_whole("m3") == filler(0, 6)
+    app.check()
+    app.engineer.forget(thread="t")
+    assert b"heron" not in stored_bytes(tmp_path / "storage")
+
+
+def test_a_result_in_pieces_opens_by_page_and_is_forgotten_whole(thaw, tmp_path):
+    app, whole = thaw("pieces"), filler("year", 1700)
+    assert [message.content for message in app.transcript()] == ["Export the year.", "", whole, "Noted."]
+    head, _, first = app.recall(handle="m3").partition("\n")
+    last = app.recall(handle="m3", page=int(re.search(r"page 1 of (\d+)", head)[1])).partition("\n")[2]
+    assert first and last and whole.startswith(first) and whole.endswith(last)
+    app.check()
+    app.engineer.forget(thread="t")
+    assert b"item_year" not in stored_bytes(tmp_path / "storage")
+
+
+def said(app, query, user):
+    return [
+        (turn.metadata["thread"], turn.page_content) for turn in app.engineer.memory.conversations(query, user=user)
+    ]
+
+
+def test_each_user_finds_their_own_memories_and_conversations(thaw):
+    app = thaw("users")
+    assert texts(app.engineer.memory.search("electric car", user="ann")) == ["Ann drives an electric car."]
+    assert texts(app.engineer.memory.list(user="bob")) == ["Bob is allergic to peanuts."]
+    assert ("first", "Falu red suits a wooden shed.") in said(app, "wooden shed", "ann")  # no call followed this reply
+    assert ("shared", "The boat needs a new rudder.") in said(app, "rudder", "ann")
+    assert ("shared", "I will order the rudder on Monday.") in said(app, "rudder", "bob")
+    assert said(app, "wooden shed", "bob") == []
+
+
+def test_what_a_thread_recalled_rebuilds_and_its_handle_opens(thaw):
+    app = thaw("users")
+    [request] = map(app.engineer.rebuild, app.records("second"))
+    assert [signature(request)] == app.expected("requests")
+    handle = re.search(r"^(\S+) assistant .*Falu red", text(request), re.MULTILINE)[1]
+    assert "Falu red suits a wooden shed." in app.recall("second", "ann", handle=handle)
+    app.check()
+
+
+@pytest.mark.parametrize("forgotten", ["memory", "conversation"])
+def test_forgetting_reaches_the_thread_that_recalled_it(thaw, tmp_path, forgotten):
+    app = thaw("users")
+    if forgotten == "memory":
+        words = "electric"
+        assert app.engineer.memory.forget("vehicle", user="ann")
+    else:
+        words = "Falu"
+        app.engineer.forget(thread="first")
+    app.say("Go on.", "second", "ann")
+    assert words not in app.seen and words.encode() not in stored_bytes(tmp_path / "storage")
+
+
+@pytest.mark.parametrize("user", ["ann", "bob"])
+def test_forgetting_either_speaker_deletes_a_shared_thread(thaw, tmp_path, user):
+    app = thaw("users")
+    assert [message.id for message in app.transcript("shared") if message.type == "human"] == ["shared-1", "shared-2"]
+    app.engineer.forget(user=user)
+    assert b"rudder" not in stored_bytes(tmp_path / "storage")
+    assert len(app.engineer.memory.list()) == 1 and bool(app.records("first")) == (user == "bob")
+
+
+@pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
+def test_a_forgotten_thread_goes_on_and_is_not_taken_for_a_lost_one(thaw):
+    app = thaw("users")
+    assert app.records("gone") == []
+    app.say("Go on.", "gone", "cy")
+    app.check()
+    assert "item_1_" not in app.seen and "lost" not in app.seen
+    assert app.transcript("gone")[-2].content == "Go on."
+
+
+@pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
+def test_chroma_opens_and_a_deletion_that_waited_is_carried_out(thaw, tmp_path):
+    restore(THREADS / "users" / "chroma.sql", tmp_path / "storage" / "chroma" / "chroma.sqlite3")
+    memory = thaw("users", retrieval=Retrieval(embeddings=Topics())).engineer.memory
+    assert vector_counts(tmp_path / "storage") == [3]
+    assert texts(memory.search("automobile", user="ann")) == ["Ann drives an electric car."]
+    assert vector_counts(tmp_path / "storage") == [2]
+    assert memory.forget("allergy", user="bob") and vector_counts(tmp_path / "storage") == [1]
