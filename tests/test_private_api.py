@@ -1,6 +1,7 @@
 """Names the private API of LangGraph and LangChain that we rely on, so that an upgrade which moves it fails here."""
 
 import ast
+import asyncio
 import inspect
 import operator
 import sqlite3
@@ -13,7 +14,9 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.message import add_messages
 from langgraph.prebuilt import ToolNode
@@ -119,32 +122,45 @@ def test_the_tool_nodes_tables_and_wrappers():
     assert original.tools_by_name == {}
 
 
-def test_a_step_keeps_its_name_on_a_retry_and_has_another_on_a_fork():
-    names, config = [], {"configurable": {"thread_id": "t"}}
+def test_the_checkpoint_that_a_run_started_from():
+    started = []
+    graph = one_node(lambda state, config: started.append(private_api.started_from(config))).compile(InMemorySaver())
+    graph.invoke({"log": []}, THREAD)
+    first = graph.get_state(THREAD).config
+    graph.invoke({"log": []}, first)
+    assert started == [None, first["configurable"]["checkpoint_id"]]
 
-    def node(state, config):
-        names.append(private_api.step(config))
-        if len(names) == 1:
-            raise TimeoutError
 
-    graph = one_node(node).compile(InMemorySaver())
-    with pytest.raises(TimeoutError):
-        graph.invoke({"messages": []}, config)
-    before = graph.get_state(config).config
-    graph.invoke(None, config)
-    graph.invoke(None, before)
-    assert names[0] == names[1] != names[2]
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_the_loops_exit_stack(mode):
+    last = []
+    builder = one_node(lambda state, config: private_api.at_end_of_run(config, "log", last.extend))
+    graph = builder.add_node("b", lambda state: {"log": ["later"]}).add_edge("a", "b").compile()
+    graph.invoke({"log": []}) if mode == "sync" else asyncio.run(graph.ainvoke({"log": []}))
+    assert last == ["later"]
+
+
+def test_a_sqlite_checkpointers_connection():
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        assert private_api.connection_of(saver) == (saver.conn, saver.lock, None)
+
+
+def test_a_transcript_channels_pointer():
+    state, saver = TypedDict("Shown", {"messages": Annotated[list, TranscriptChannel(list)]}), InMemorySaver()
+    graph = StateGraph(state).add_node("a", lambda state: {}).add_edge(START, "a").compile(saver)
+    graph.invoke({"messages": [HumanMessage("Hello.")]}, THREAD)
+    assert [one.text for one in private_api.whole_values(saver, saver.get_tuple(THREAD))["messages"]] == ["Hello."]
 
 
 def test_the_loops_tasks_and_the_outermost_checkpoint():
-    alone, root = [], []
+    steps_seen, root = [], []
     inner = one_node(lambda state, config: root.append(private_api.root_values(config))).compile()
     builder = one_node(inner)
     for name in "bcd":
-        builder.add_node(name, lambda state, config: alone.append(private_api.runs_alone(config)))
+        builder.add_node(name, lambda state, config: steps_seen.append(private_api.nodes_in_step(config)))
     graph = builder.add_edge("a", "b").add_edge("b", "c").add_edge("b", "d").compile(InMemorySaver())
     graph.invoke({"messages": ["Hello."]}, {"configurable": {"thread_id": "t"}}, durability="sync")
-    assert alone == [True, False, False] and root[0]["messages"][0].content == "Hello."
+    assert steps_seen == [["b"], ["c", "d"], ["c", "d"]] and root[0]["messages"][0].content == "Hello."
 
 
 def test_the_name_of_the_handler_that_calls_the_model():

@@ -142,4 +142,5 @@ def test_the_same_case_is_captured_from_stored_records(tmp_path, cli):
 def test_stored_memories_are_exported_as_they_were(tmp_path, cli, store, export):
     restore(FIXTURES / store / "store.sql", tmp_path / "store.sqlite")
     new, old = cli("memory", "export", "--storage", tmp_path), FIXTURES / "memory-exports-2" / f"{export}.jsonl"
-    assert has_all_of(*([json.loads(line) for line in lines.splitlines()] for lines in (new, old.read_text())))
+    now, then = ([json.loads(line) for line in lines.splitlines()] for lines in (new, old.read_text()))
+    assert has_all_of(now, json.loads(json.dumps(then).replace('"format": 1', '"format": 2')))

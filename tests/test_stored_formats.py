@@ -12,10 +12,8 @@ from langchain_core.messages import messages_from_dict
 from langgraph_ctx import ContextError, ContextWarning, Retrieval
 from langgraph_ctx.evaluation import load_run
 from langgraph_ctx.incident.evidence import Brief
-from langgraph_ctx.storage.archive import Archive
-from langgraph_ctx.storage.folder import FolderStore
 from langgraph_ctx.testing import tool_call
-from tests.support import App, filler, stored_bytes, text
+from tests.support import App, chat, filler, text
 
 FORMAT_1, FORMAT_2 = (Path(__file__).with_name("fixtures") / f"format-{number}" for number in (1, 2))
 
@@ -43,29 +41,23 @@ def test_a_thread_opens_whole_and_goes_on(app):
     assert not any(event["action"] == "removed" for event in app.records()[-2].events)
 
 
-@pytest.mark.parametrize("has_forked", [False, True])
-def test_a_removal_spares_another_branch_of_format_1(app, tmp_path, has_forked):
-    archive, last = Archive(FolderStore(tmp_path), "t"), app.records()[-1]
-    if has_forked:  # all that shows of such a branch is that it made calls of its own
-        archive.write([archive.record_op(last, f"{last.call:08d}-another", None)])
-    result = next(message for message in app.transcript() if message.content == filler(2))
+def test_the_old_digest_leaves_the_channel_and_a_shortened_copy_stands_for_its_original(app):
+    before = app.transcript()
     app.say("Carry on with the audit.")
-    app.graph.update_state(app.config(), app.engineer.remove(result.id))
-    app.say("Go on.")
-    assert result not in app.transcript() and (b"item_2_5" in stored_bytes(tmp_path)) == has_forked
+    assert "<ctx_digest>" not in str(app.channel()) and app.transcript()[: len(before)] == before
+    chat(app)
+    assert "[Shortened." not in str(app.channel()) and app.transcript()[: len(before)] == before
 
 
-def test_format_2_opens_with_its_loss_its_other_branch_and_its_waiting_deletion(tmp_path):
+def test_format_2_opens_with_its_loss_and_its_removals(tmp_path):
     app = opened(FORMAT_2, tmp_path)
     with pytest.warns(ContextWarning, match="up to m9 were lost"):
         transcript = app.transcript()
     assert transcript[0].content == "Audit the ledger, under the word [removed]."
     assert [m.artifact for m in transcript if m.id == "typed"] == [{1: date(2026, 1, 2)}]
-    assert b"on this branch alone" in stored_bytes(tmp_path)
     app.say("Carry on with the audit.")
     app.check()
-    assert "are lost" in app.seen and "on both branches" not in app.seen
-    assert b"on both branches" in stored_bytes(tmp_path) and b"on this branch alone" not in stored_bytes(tmp_path)
+    assert "are lost" in app.seen and "on both branches" not in app.seen and "on this branch alone" not in app.seen
 
 
 def test_memory_format_2_opens_with_its_pin_history_conversations_and_days(tmp_path):
@@ -99,6 +91,5 @@ def test_an_eval_run_and_an_incident_brief_open():
 
 
 def test_state_from_a_later_release_is_refused(app):
-    app.graph.update_state(app.config(), {"ctx": {"format": 3}}, as_node="model")
     with pytest.raises(ContextError, match="Upgrade langgraph-ctx"):
-        app.say("Hello again.")
+        app.graph.update_state(app.config(), {"ctx": {"format": 4}}, as_node="model")

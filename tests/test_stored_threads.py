@@ -17,7 +17,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from langgraph_ctx import Compaction, Retrieval, Rule
+from langgraph_ctx import Compaction, ContextError, Retrieval, Rule
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.memory.parts import texts, vector_counts
 from tests.support import App, chat, filler, look, signature, stored_bytes, text
@@ -313,10 +313,13 @@ def test_forgetting_reaches_the_thread_that_recalled_it(thaw, tmp_path, forgotte
 
 
 @pytest.mark.parametrize("user", ["ann", "bob"])
-def test_forgetting_either_speaker_deletes_a_shared_thread(thaw, tmp_path, user):
+def test_a_shared_thread_whose_records_name_no_speaker_is_left_to_the_app(thaw, tmp_path, user):
     app = thaw("users")
     assert [message.id for message in app.transcript("shared") if message.type == "human"] == ["shared-1", "shared-2"]
-    app.engineer.forget(user=user)
+    with pytest.raises(ContextError, match="whose turns they hold: 'shared'"):
+        app.engineer.forget(user=user)
+    assert app.records("shared")
+    app.engineer.forget(thread="shared", user=user)
     assert b"rudder" not in stored_bytes(tmp_path / "storage")
     assert len(app.engineer.memory.list()) == 1 and bool(app.records("first")) == (user == "bob")
 

@@ -30,7 +30,7 @@ from langgraph_ctx.thread.site import Site
 from langgraph_ctx.thread.thread import Thread
 
 MAX_RUNS = 256  # whose nodes can tell each other things at one time
-STEPS_TO_EDIT_AND_REMOVE = 5  # between two calls: the three that any new run takes, and two updates
+STEPS_WITHOUT_UPDATE = 3  # from a call to the first one of the next run, at the least
 CHECKPOINTS_A_PAGE = 8
 MEMORY_IS_OFF = (
     "Memory is off on a LangGraph Server, whose store any user can read unless an auth handler guards it. Add that "
@@ -86,6 +86,7 @@ class Run:
         self._path, self.is_nested = private_api.path_of(parents), bool(parents)
         self.channel = self._path + self.settings.messages_key
         self.thread_id = id_text(config.get("configurable", {}).get("thread_id"))
+        self._step: int = config.get("metadata", {}).get("langgraph_step", 0)
         saver = private_api.checkpointer(config)
         self.saver: BaseCheckpointSaver[Any] | None = saver if saver and self.thread_id else None
         self.store = services.stores.for_run(self.runtime.store, saver)
@@ -120,7 +121,7 @@ class Run:
         return Site(
             node=self._path + (name or self._node or "model"),
             channel=self.channel,
-            step=self.config.get("metadata", {}).get("langgraph_step", 0),
+            step=self._step,
             thread=self.thread_id,
             user=id_text(scope(self.config)) if scope else user_id,
             user_id=user_id,
@@ -132,7 +133,7 @@ class Run:
 
     def owners_site(self, name: str | None) -> Site:
         """For an LLM node on the outermost graph's own channel."""
-        site = replace(self.site(name), seen_since=self._seen_since)
+        site = replace(self.site(name), channel_since=self._channel_since)
         if self._keeps_channel:
             return site
         if obstacle := self._obstacle:
@@ -231,15 +232,15 @@ class Run:
 
     # Its checkpoints
 
-    def _seen_since(self, ledger: Ledger) -> set[str]:
-        if self.saver is None or self.site().step - ledger.step < STEPS_TO_EDIT_AND_REMOVE:
-            return set()
+    def _channel_since(self, ledger: Ledger) -> list[set[str]]:
+        if self.saver is None or self._step - ledger.step <= STEPS_WITHOUT_UPDATE:
+            return []
         start = {
             "thread_id": self.thread_id,
             "checkpoint_ns": "",
             "checkpoint_id": private_api.started_from(self.config),
         }
-        return seen_since(self.saver, {"configurable": start}, self.channel, ledger)
+        return channel_since(self.saver, {"configurable": start}, self.channel, ledger)
 
     def notice_new_chat(self, thread: Thread) -> None:
         """Tells the store if the app has deleted the thread's checkpoints, and so begun another chat under its id."""
@@ -253,15 +254,14 @@ class Run:
                 rows.begin_chat(use.time)
 
 
-def seen_since(saver: BaseCheckpointSaver[Any], config: RunnableConfig, key: str, ledger: Ledger) -> set[str]:
-    """The id hashes of what the channel has held, from this checkpoint back to the call that wrote the ledger."""
-    seen, saved = set[str](), saver.get_tuple(config)
-    while saved and saved.metadata.get("step", 0) >= ledger.step:
-        messages = saved.checkpoint["channel_values"].get(key)
-        seen.update(identify_all(as_messages(messages)) if isinstance(messages, list) else ())
-        is_of_call = saved.metadata.get("step") == ledger.step
-        saved = saver.get_tuple(saved.parent_config) if saved.parent_config and not is_of_call else None
-    return seen
+def channel_since(saver: BaseCheckpointSaver[Any], config: RunnableConfig, key: str, ledger: Ledger) -> list[set[str]]:
+    """The id hashes in the channel at each checkpoint, from the call that wrote the ledger up to this one."""
+    versions, saved = [], saver.get_tuple(config)
+    while saved and (step := saved.metadata.get("step", 0)) >= ledger.step:
+        if isinstance(messages := saved.checkpoint["channel_values"].get(key), list):
+            versions.append(set(identify_all(as_messages(messages))))
+        saved = saver.get_tuple(saved.parent_config) if saved.parent_config and step > ledger.step else None
+    return versions[::-1]
 
 
 def _began_after(saver: BaseCheckpointSaver[Any], thread: str, moment: float) -> bool:

@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.adapters.run import running, seen_since, user_of
+from langgraph_ctx.adapters.run import channel_since, running, user_of
 from langgraph_ctx.adapters.state_fields import as_messages
 from langgraph_ctx.compress.views import SHORTENED
 from langgraph_ctx.errors import ContextError, ContextWarning
@@ -33,6 +33,10 @@ from langgraph_ctx.thread.thread import Thread
 Secret = str | re.Pattern[str] | Redact
 CALLERS_LEVEL = 3  # of the stack, from a warning here to the app's line
 MOST_NAMED = 10  # threads, in an error
+NOT_LISTED = (
+    "forget(user={user!r}) may have missed threads: none is listed under that name, as a `user_id` or as what "
+    "`Retrieval.scope` gives. Forget the user's threads by forget(thread=...)."
+)
 
 
 def transcript(services: Services, graph: Any, config: RunnableConfig, values: Any) -> list[BaseMessage]:
@@ -48,7 +52,7 @@ def transcript(services: Services, graph: Any, config: RunnableConfig, values: A
     if ledger.head or ledger.loss or ledger.inherited.get("ours") or ledger.inherited.get("originals"):
         site = replace(site, store=_store_of(services, graph))  # a server's users may not be let read it
     if saver := _saver_of(graph):
-        site = replace(site, seen_since=partial(seen_since, saver, config, key))
+        site = replace(site, channel_since=partial(channel_since, saver, config, key))
     messages = list(map(_from_server, given)) if _is_remote(graph) else as_messages(given)
     return transcript_of(Thread(services, site, messages, state))
 
@@ -124,6 +128,8 @@ def _forget_user(services: Services, store: BaseStore, user: str, graph: Any) ->
     shares, unclear = deletion.shares_of(store, user)
     if services.settings.retrieval.scope:  # format 1 listed a thread only under its scope
         unclear += [name for name, use in threads(store).items() if use.users is None and name not in dict(shares)]
+        if not shares:
+            warnings.warn(NOT_LISTED.format(user=user), ContextWarning, CALLERS_LEVEL + 1)
     for thread, said in shares if graph is not None else ():
         if said is None:
             _delete_checkpoints(graph, thread)

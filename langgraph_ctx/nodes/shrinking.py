@@ -55,7 +55,8 @@ class Shrinker:
                 continue
             query = f"{request}\n{_purpose(step, item)[-CALL_IN_QUERY:]}".rstrip()
             handle, strategies = thread.site.handle(item.entry), StrategyRuns(self.call, self.head)
-            original = redacted_message(item.message, thread.redact)  # a view is stored, and may reword a secret
+            # A view may reword a secret, and a guest's views are kept in the store.
+            original = item.message if thread.site.owns_channel else redacted_message(item.message, thread.redact)
             own = functools.partial(strategies.compress, "newest", [original], [handle], focus=query)
             pointer = self.pointer(handle)
             view = bare_view(original, pointer)

@@ -41,7 +41,7 @@ class StrategyRuns:
         key = checksum("".join([section, focus, previous, *map(wire_hash, messages)]))
         text = self._remembered(key)
         if not text and (text := self.surviving(section, lambda: self.run(job))):
-            self._remember(key, text)
+            self._remember(key, text, may_store=section != "newest" or self._thread.settings.redact is None)
         return excerpt(text, limit, job.count)
 
     def job(
@@ -100,9 +100,10 @@ class StrategyRuns:
                 return "".join(map(text_of, thread.archive.messages([key]).values()))
         return ""
 
-    def _remember(self, key: str, text: str) -> None:
+    def _remember(self, key: str, text: str, may_store: bool) -> None:
+        """A message that arrives is shrunk as it came, so its shrunk text may have a secret in other words."""
         thread = self._thread
         thread.cache.compressed = (key, text)
-        if thread.archive:
+        if thread.archive and may_store:
             with thread.guard():
                 thread.write([thread.archive.message_op(key, HumanMessage(text), quotes=MANY)])

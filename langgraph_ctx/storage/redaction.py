@@ -56,8 +56,8 @@ def redacted_message(message: BaseMessage, redact: Redact | None) -> BaseMessage
 
 
 def part_to_store(part: Part, redact: Redact | None) -> BaseMessage:
-    """A repair may cut or indent a secret, so that `redact` no longer finds it. The original is then stored for it."""
-    if part.item and part.repair and (clean := redacted_message(part.item.message, redact)) is not part.item.message:
+    """Shrinking or a repair may reword a secret, so that `redact` misses it. The redacted original then stands in."""
+    if part.item and (clean := redacted_message(part.item.message, redact)) is not part.item.message:
         return clean
     return redacted_message(part.message, redact)
 

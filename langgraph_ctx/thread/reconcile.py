@@ -5,6 +5,7 @@ Messages are matched by id, and nothing is inferred from their text. Nothing her
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from langchain_core.messages import BaseMessage
 
@@ -125,6 +126,20 @@ def reconcile(
     return Branch(ledger, items, chain.amended([item.entry for item in changes.amended]), changes)
 
 
+def removals_between(versions: Sequence[set[str]], ledger: Ledger, chain: Chain, asked: Sequence[Removal]) -> Removal:
+    """What the app has removed since the last call, from the id hashes that the channel had after each update.
+
+    The channel alone does not show a message that was edited back into it and then removed, or removed and its id
+    used again.
+    """
+    removed, named = set[str](), {id_hash for removal in asked for id_hash in removal.id_hashes}
+    for before, after in pairwise(versions):
+        removed |= before - after
+        if len(before - named) > 1 and before.isdisjoint(after):  # cleared
+            removed.update(chain.entries)
+    return Removal(ledger.removal, tuple(sorted(removed)), reached_channel=True)
+
+
 def follow_edits(branch: Branch, recalled: Collection[str]) -> Branch:
     """Withdraws whatever may still quote the versions that were dropped. `recalled` has the keys that blocks quote."""
     dropped = branch.changes.dropped
@@ -142,12 +157,17 @@ class _Positions:
     """Numbers the channel's messages in their order, so that they keep that order once they have left it."""
 
     def __init__(self, next_position: int, chain: Chain) -> None:
-        self.next, self._chain, self._last = next_position, chain, 0
+        self.next, self._chain = next_position, chain
+        self._last = self._last_kept = 0
 
     def placed(self, entry: Entry) -> Entry:
-        """A known message keeps its number, unless the app has put it behind a later one."""
-        if not entry.position or (entry.position < self._last and entry.position > self._chain.last_position):
+        """A known message keeps its number, unless it now stands behind a later one."""
+        was_moved = entry.position < self._last_kept
+        follows_insertion = entry.position < self._last and entry.position > self._chain.last_position
+        if not entry.position or was_moved or follows_insertion:
             entry, self.next = entry._replace(position=self.next), self.next + 1
+        else:
+            self._last_kept = entry.position
         self._last = max(self._last, entry.position)
         return entry
 

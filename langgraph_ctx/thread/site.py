@@ -1,7 +1,7 @@
 """Where in an app a call is made, for whom, and what may be done from there."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from langchain_core.messages import BaseMessage
@@ -38,7 +38,7 @@ class Site:
 
     # These two read checkpoints, and so are called only when they are needed.
     root_messages: Callable[[], Sequence[BaseMessage]] = tuple  # the outermost graph's, if they can be had
-    seen_since: Callable[[Ledger], Collection[str]] | None = None  # id hashes that the channel has had since its call
+    channel_since: Callable[[Ledger], Sequence[set[str]]] | None = None  # see `reconcile.removals_between`
 
     @property
     def users(self) -> set[str]:

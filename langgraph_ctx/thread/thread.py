@@ -14,7 +14,7 @@ from langgraph_ctx.compress.digest.outlines import EDITION
 from langgraph_ctx.errors import cause
 from langgraph_ctx.memory.long_texts import long_text_ops
 from langgraph_ctx.messages.content import role
-from langgraph_ctx.messages.entries import Item, identify, identify_all
+from langgraph_ctx.messages.entries import Item, identify
 from langgraph_ctx.messages.notes import merge_notes, with_written_notes
 from langgraph_ctx.providers.table import Provider
 from langgraph_ctx.storage.archive import HANDLES, Archive, Unstorable, preparing
@@ -25,8 +25,8 @@ from langgraph_ctx.storage.store import ReportingStore, StoreError, put
 from langgraph_ctx.storage.volumes import VolumeRows
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.thread.caches import CacheKey, ThreadCache
-from langgraph_ctx.thread.models import Ledger, Removal, ThreadState, Window, as_the_app_wrote_them
-from langgraph_ctx.thread.reconcile import EDITED, Branch, follow_edits, reconcile
+from langgraph_ctx.thread.models import Ledger, ThreadState, Window, as_the_app_wrote_them
+from langgraph_ctx.thread.reconcile import EDITED, Branch, follow_edits, reconcile, removals_between
 from langgraph_ctx.thread.recovery import SCRUBBED, Found, adopt, find_chain
 from langgraph_ctx.thread.services import Services
 from langgraph_ctx.thread.site import Site
@@ -90,7 +90,9 @@ class Thread:
             with self.guard():
                 found = self._find_chain(self._at_home(found.ledger))
         ledger, messages = as_the_app_wrote_them(found.ledger, self.messages, self._fetch)
-        removals = [*self._unseen_removals(found), *self.state.removals_after(ledger.removal)]
+        removals = self.state.removals_after(ledger.removal)
+        if self.site.channel_since and found.chain.entries and not found.ledger.inherited:
+            removals = (removals_between(self.site.channel_since(ledger), ledger, found.chain, removals), *removals)
         branch = reconcile(messages, ledger, found.chain, removals, owns_channel=self.site.owns_channel)
         recalled = {key for window in self.state.windows.values() for block in window.blocks for key in block.sources}
         branch = follow_edits(branch, recalled)
@@ -155,15 +157,6 @@ class Thread:
         with self.guard():
             return self.archive.messages(keys) if self.archive else {}
         return {}
-
-    def _unseen_removals(self, found: Found) -> list[Removal]:
-        """An edit brings an evicted message back into the channel. The app may have removed it there since."""
-        ledger, seen_since = found.ledger, self.site.seen_since
-        if seen_since is None or not found.chain.entries or ledger.inherited:
-            return []
-        returned = [id_hash for id_hash in seen_since(ledger) if id_hash in found.chain.entries]
-        present = identify_all(self.messages) if returned else {}
-        return [Removal(ledger.removal, tuple(one for one in returned if one not in present), reached_channel=True)]
 
     # Writing
 

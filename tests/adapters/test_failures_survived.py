@@ -78,7 +78,7 @@ def test_in_an_outage_nothing_leaves_the_channel_and_the_budget_holds(way, monke
 def test_a_fault_in_automatic_recall_is_not_called_an_outage(way, monkeypatch, caplog):
     app = App(InMemoryStore(), steps(10), way)
     app.say("Audit the ledger.")
-    monkeypatch.setattr("langgraph_ctx.engine.own_past.search_thread", faulty_search)
+    monkeypatch.setattr("langgraph_ctx.nodes.recall.search_thread", faulty_search)
     with pytest.warns(ContextWarning, match="could not be searched.*a fault in the search") as caught:
         app.say("Which row holds item_0_3?")
     assert "archive cannot be used" not in warned(caught)
@@ -87,7 +87,7 @@ def test_a_fault_in_automatic_recall_is_not_called_an_outage(way, monkeypatch, c
 
 def test_a_fault_in_automatic_recall_does_not_stop_the_archive(way, monkeypatch):
     app = App(InMemoryStore(), steps(20), way)
-    monkeypatch.setattr("langgraph_ctx.engine.own_past.search_thread", faulty_search)
+    monkeypatch.setattr("langgraph_ctx.nodes.recall.search_thread", faulty_search)
     with pytest.warns(ContextWarning, match="a fault in the search"):
         app.say("Audit the ledger.")
         app.say("Which row holds item_0_3?")
@@ -97,7 +97,7 @@ def test_a_fault_in_automatic_recall_does_not_stop_the_archive(way, monkeypatch)
 
 def test_a_fault_in_the_recall_tool_is_not_called_an_outage(way, monkeypatch, caplog):
     app = App(InMemoryStore(), [*steps(10), tool_call("ctx_recall", query="item_0_3")], way)
-    monkeypatch.setattr("langgraph_ctx.engine.own_past.search_thread", faulty_search)
+    monkeypatch.setattr("langgraph_ctx.nodes.recall.search_thread", faulty_search)
     with pytest.warns(ContextWarning, match="ctx_recall failed.*a fault in the search") as caught:
         app.say("Audit the ledger.")
     assert "archive cannot be used" not in warned(caught)

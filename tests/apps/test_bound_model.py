@@ -14,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from pydantic import BaseModel
 
-from langgraph_ctx import ContextEngineer, ContextError, ContextWarning
+from langgraph_ctx import ContextEngineer, ContextWarning
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.apps.work import CONFIG, at_both_budgets, cached_share, check, engineer_for, search_tool, shown_results
 from tests.providers.strict_server import StrictServer
@@ -254,13 +254,13 @@ def test_our_tools_serve_the_model_that_called_them_not_the_latest(tmp_path, giv
     assert "plan: plan for cats" in cats and "plan: plan for dogs" in dogs
 
 
-def test_a_functional_app_has_a_transcript_but_cannot_be_scrubbed(tmp_path):
+def test_a_functional_app_has_a_transcript_and_can_be_scrubbed(tmp_path):
     engineer = engineer_for(tmp_path)
     app = functional_app(engineer, ScriptedModel(["Hello."]), search_tool(), InMemorySaver())
     app.invoke("Hi.", CONFIG)
     assert [message.text for message in engineer.transcript(app, CONFIG)] == ["Hi.", "Hello."]
-    with pytest.raises(ContextError, match="Forget the thread"):
-        engineer.scrub(app, CONFIG, "Hi")
+    engineer.scrub(app, CONFIG, "Hi")
+    assert [message.text for message in engineer.transcript(app, CONFIG)] == ["[removed].", "Hello."]
 
 
 def test_options_outlast_the_middleware_and_a_tool_choice_only_its_tools(tmp_path):

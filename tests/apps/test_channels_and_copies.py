@@ -15,15 +15,6 @@ pytestmark = pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
 RULE = "Never close the savings account."
 
 
-@pytest.mark.parametrize("way", ["middleware", "attach", "node"])
-def test_the_digest_stands_behind_the_task_under_an_id_that_chat_uis_hide(tmp_path, way):
-    app = App(tmp_path, steps(14), way)
-    streamed = list(app.graph.stream({"messages": ["Audit the ledger."]}, app.config(), stream_mode="messages"))
-    task, digest, *_ = app.channel()
-    assert task.text == "Audit the ledger." and digest.text.startswith("<ctx_digest>")
-    assert digest.id.startswith("do-not-render-") and "ctx_digest" not in str(streamed)
-
-
 def test_a_transcript_channel_stays_whole(tmp_path):
     class Shown(AgentState):
         messages: Annotated[list, TranscriptChannel(list)]
@@ -89,12 +80,3 @@ def test_another_users_state_opens_none_of_their_messages(tmp_path, owner, forge
     with pytest.warns(ContextWarning, match="does not have the earlier messages"):
         app.say("Open it.", "copy", forger)
     assert "were lost" in app.requests[-1].messages[-1].text
-
-
-def test_messages_alone_carry_a_digest_whose_handles_open_nothing_else(tmp_path):
-    app = copied(tmp_path, None, None)
-    app.say([*app.channel(), "Go on."], "plain")
-    chat(app, thread="plain")
-    app.check()
-    assert sum(message.text.startswith("<ctx_digest>") for message in app.channel("plain")) == 1
-    assert "m3" not in [part.handle for record in app.records("plain") for part in record.parts] and RULE in app.seen

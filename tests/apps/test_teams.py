@@ -12,7 +12,7 @@ from langgraph_swarm import create_handoff_tool, create_swarm
 
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.apps.work import CONFIG, at_both_budgets, cached_share, check, engineer_for, search_tool, shown_results
-from tests.support import names, stored_bytes, text
+from tests.support import filler, names, stored_bytes, text
 
 pytestmark = pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning", "ignore:create_react_agent")
 NOTE = "Refund only after the warehouse confirms."
@@ -166,4 +166,6 @@ def test_a_note_stays_with_the_answer_that_made_it(tmp_path, again):
     graph.invoke({"messages": ["Go on."]}, CONFIG)
     assert all(NOTE not in text(request) for request in ann.requests[2:])
     graph.invoke({"messages": ["Go on."]}, answered.config)
-    assert f"plan: {NOTE}" in text(ann.requests[-1])
+    for turn in range(4):
+        graph.invoke({"messages": [filler(turn, 300)]}, CONFIG)
+    assert f"<ctx_notes>\nplan: {NOTE}" in text(ann.requests[-1])

@@ -51,7 +51,10 @@ def recalled(app):
     ],
 )
 def test_a_question_about_a_time_lists_that_period(query, first, last):
-    assert sought(query).lists and sought(query).period == (date.fromisoformat(first), date.fromisoformat(last))
+    assert sought(query).asks_for_everything and sought(query).period == (
+        date.fromisoformat(first),
+        date.fromisoformat(last),
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +62,7 @@ def test_a_question_about_a_time_lists_that_period(query, first, last):
     ["Book a table for today", "What did I say on 30 February?", "What did I say on 2031-01-01?", "May I say 3 words?"],
 )
 def test_not_every_mention_of_a_day_looks_back(query):
-    assert sought(query).period is None and not sought(query).lists
+    assert sought(query).period is None and not sought(query).asks_for_everything
 
 
 @pytest.mark.parametrize(

@@ -173,7 +173,9 @@ def test_a_forked_worker_leaves_the_folder_to_its_parent(tmp_path):
 
 
 def thread_similarity(engineer, thread):
-    return engineer._services.knowledge.thread_similarity(Site("", "", thread, store=engineer._store()))
+    return engineer._services.knowledge.thread_similarity(
+        Site(node="", channel="", thread=thread, store=engineer._store())
+    )
 
 
 def test_a_search_embeds_a_bounded_amount_newest_first_and_each_text_once():

@@ -320,7 +320,7 @@ def test_usage_that_is_no_count_is_ignored(tmp_path):
 
 
 def test_a_message_that_cannot_be_shrunk_costs_only_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr("langgraph_ctx.engine.shrinking.shrunk_view", lambda *_: 1 / 0)
+    monkeypatch.setattr("langgraph_ctx.nodes.shrinking.shrunk_view", lambda *_: 1 / 0)
 
     with pytest.warns(ContextWarning, match="could not be shrunk"):
         app, recalled = live_through(tmp_path, exchange({"text": LONG}, LONG))

@@ -37,7 +37,10 @@ def test_any_huge_result_is_shrunk_once_and_archived_whole(tmp_path, kind):
     app.say("Read it.")
     app.check()
     assert "ctx_recall" in app.requests[1].messages[-1].content and not breaks(app.requests)
-    assert tokens(app.channel()[2].content) <= 750 and app.transcript()[2].content == HOSTILE[kind]
+    assert tokens(app.requests[1].messages[-1].content) <= 750
+    app.graph.update_state(app.config(), app.engineer.boundary())
+    app.say("Go on.")
+    assert len(str(app.channel())) < 10_000 and app.transcript()[2].content == HOSTILE[kind]
 
 
 def test_a_result_under_a_quarter_of_the_room_is_left_alone(tmp_path):

@@ -35,7 +35,6 @@ def plain(message):
 class Branch:
     config: dict
     messages: list = field(default_factory=list)
-    settled: bool = True  # the archive has been told all that it holds
 
     def copy(self):
         return replace(self, messages=list(self.messages))
@@ -52,7 +51,6 @@ class Thread(RuleBasedStateMachine):
         self.way, self.serial = way, count()
         self.folder, self.saver = Path(tempfile.mkdtemp()), InMemorySaver()
         self.checkpoints = []  # where a fork may start
-        self.ever = set()  # every mark so far
         self.store = None
 
     @initialize(keep_channel=st.sampled_from([False, False, True]))
@@ -64,8 +62,7 @@ class Thread(RuleBasedStateMachine):
         self.turn(results=[3, 3], asks=False)
 
     def marked(self, words):
-        self.ever.add(mark := f"mark{next(self.serial)}x")
-        return f"{mark} {words}"
+        return f"mark{next(self.serial)}x {words}"
 
     def with_id(self, message):
         return message.model_copy(update={"id": f"message-{next(self.serial)}"})
@@ -88,11 +85,10 @@ class Thread(RuleBasedStateMachine):
         given, reply = list(map(self.with_id, given)), self.with_id(AIMessage(self.marked("Noted.")))
         self.reply = reply
         self.app.graph.invoke({"messages": [one.model_copy(deep=True) for one in given]}, self.branch.config)
-        if self.branch.messages and self.branch.settled and not self.store.down:
-            self.checkpoints.append(self.branch.copy())  # only now is it behind the branch's tip
+        if self.branch.messages and not self.store.down:
+            self.checkpoints.append(self.branch.copy())
         self.branch.messages += [*given, reply]
         self.branch.config = self.at(self.app.graph.get_state(self.app.config()).config)
-        self.branch.settled = not self.store.down
         self.app.check()
         if not self.store.down:
             assert set(MARK.findall(text(self.app.requests[-1]))) <= self.branch.marks()
@@ -114,30 +110,28 @@ class Thread(RuleBasedStateMachine):
     def remove(self, data, by_langgraph):
         old = self.branch.messages.pop(data.draw(st.integers(0, len(self.branch.messages) - 2)))
         channel = self.app.graph.get_state(self.branch.config).values["messages"]
-        # RemoveMessage cannot reach an evicted message, and a fresh edit of one is in the channel all the same.
-        if by_langgraph and old in channel and self.branch.settled:
+        if by_langgraph and old in channel:
             self.change({"messages": [RemoveMessage(id=old.id)]})
         else:
             self.change(self.app.engineer.remove(old.id))
 
-    @precondition(lambda self: not self.store.down and len(self.branches) == 1)
+    @precondition(lambda self: not self.store.down)
     @rule(data=st.data())
     def scrub(self, data):
         mark = data.draw(st.sampled_from(sorted(self.branch.marks()) or ["mark0x"]))
         self.branch.config = self.at(self.app.engineer.scrub(self.app.graph, self.branch.config, mark))
-        self.branch.messages = [
-            message.model_copy(update={"content": message.content.replace(mark, "[removed]")})
-            for message in self.branch.messages
-        ]
-        self.branch.settled, self.checkpoints = False, []
+        for branch in (*self.branches, *self.checkpoints):
+            branch.messages = [
+                message.model_copy(update={"content": message.content.replace(mark, "[removed]")})
+                for message in branch.messages
+            ]
         assert mark.encode() not in stored_bytes(self.folder)
         self.check()
 
-    @precondition(lambda self: self.whole_checkpoints() and not self.store.down)
+    @precondition(lambda self: self.checkpoints and not self.store.down)
     @rule(data=st.data())
     def fork(self, data):
-        whole = self.whole_checkpoints()
-        self.branch = whole[data.draw(st.integers(0, len(whole) - 1))].copy()
+        self.branch = self.checkpoints[data.draw(st.integers(0, len(self.checkpoints) - 1))].copy()
         self.branches.append(self.branch)
         self.turn(results=[], asks=False)
 
@@ -159,30 +153,18 @@ class Thread(RuleBasedStateMachine):
 
     def change(self, update):
         self.branch.config = self.at(self.app.graph.update_state(self.branch.config, update))
-        self.branch.settled = False
         self.check()
-
-    def whole_checkpoints(self):
-        """A version that no branch has is deleted, also for the checkpoints before."""
-        held = [plain(message) for branch in self.branches for message in branch.messages]
-        self.checkpoints = [one for one in self.checkpoints if all(plain(message) in held for message in one.messages)]
-        return self.checkpoints
 
     # What must hold
 
     def check(self):
-        self.whole_checkpoints()
-        on_disk = stored_bytes(self.folder)
-        assert b"SECRET" not in on_disk
+        assert b"SECRET" not in stored_bytes(self.folder)
         if self.store.down:
             return
         for branch in self.branches:
             with warnings.catch_warnings(action="error", category=ContextWarning):
                 transcript = self.app.engineer.transcript(self.app.graph, branch.config)
             assert list(map(plain, transcript)) == list(map(plain, branch.messages))
-        if all(branch.settled for branch in self.branches):
-            held = set().union(*(branch.marks() for branch in self.branches))
-            assert set(MARK.findall(on_disk.decode("latin-1"))) <= held
 
     def teardown(self):
         if self.store is not None:

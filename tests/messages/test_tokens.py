@@ -37,7 +37,7 @@ def test_without_the_vocabulary_there_is_an_estimate_and_one_warning(tmp_path):
         "import requests, warnings; warnings.simplefilter('always')\n"
         "def refuse(*a, **k): raise OSError('no route')\n"
         "requests.get = refuse\n"
-        "from langgraph_ctx.window.tokens import TokenCounter\n"
+        "from langgraph_ctx.messages.tokens import TokenCounter\n"
         "print(TokenCounter().text('hello world'), TokenCounter().text('hello world'))"
     )
     done = subprocess.run(

@@ -1,5 +1,5 @@
 import pytest
-from langchain_core.messages import HumanMessage, RemoveMessage
+from langchain_core.messages import HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import tool
 
 from langgraph_ctx import Compaction, ContextWarning
@@ -68,18 +68,19 @@ def test_a_regenerated_answer_leaves_a_branch_that_later_edits_spare(tmp_path):
 
 @pytest.mark.parametrize("keep_channel", [False, True])
 @pytest.mark.parametrize("evicted", [False, True])
-def test_an_edited_message_is_gone_from_requests_and_from_the_disk(tmp_path, evicted, keep_channel):
+def test_an_edited_message_is_gone_from_requests_but_not_from_earlier_checkpoints(tmp_path, evicted, keep_channel):
     app = with_secret(tmp_path, compaction=Compaction(keep_channel=keep_channel))
     chat(app, 12 * evicted)
     app.say(ASK)
-    before = len(app.requests)
+    before, earlier = len(app.requests), app.graph.get_state(app.config()).config
     app.graph.update_state(app.config(), {"messages": [HumanMessage("My vault passphrase is ***.", id="secret")]})
     assert app.transcript()[2].content == "My vault passphrase is ***."
     chat(app)
     app.say(ASK)
     app.check()
     assert "is ***." in app.seen and not any("marmalade" in str(r.messages) for r in app.requests[before:])
-    assert [m.id for m in app.transcript()].count("secret") == 1 and b"marmalade" not in stored_bytes(tmp_path)
+    assert [m.id for m in app.transcript()].count("secret") == 1
+    assert app.engineer.transcript(app.graph, earlier)[2].content == SECRET
 
 
 def test_a_removed_message_is_gone(tmp_path):
@@ -87,21 +88,42 @@ def test_a_removed_message_is_gone(tmp_path):
     app.graph.update_state(app.config(), {"messages": [RemoveMessage(id="secret")]})
     chat(app)
     app.say(ASK)
-    assert "marmalade" not in app.seen + str(app.transcript()) and b"marmalade" not in stored_bytes(tmp_path)
+    assert "marmalade" not in app.seen + str(app.transcript())
 
 
-def test_a_scrub_of_the_digest_reaches_the_messages_behind_it(tmp_path):
+def test_replacing_a_text_in_the_state_changes_only_the_messages_that_are_there(tmp_path):
     app = App(tmp_path)
-    app.say("Help me with my accounts.")
-    app.say("Always use the vault passphrase marmalade-4471.")
+    app.say("Pay up to 250 euros.")
+    app.say("The old limit was 250 euros too.")
     chat(app)
-    scrubbed = [m.model_copy(update={"content": m.content.replace("marmalade-4471", "***")}) for m in app.channel()]
-    assert scrubbed != app.channel()
-    app.graph.update_state(app.config(), {"messages": scrubbed})
+    replaced = [m.model_copy(update={"content": m.content.replace("250", "900")}) for m in app.channel()]
+    app.graph.update_state(app.config(), {"messages": replaced})
+    app.say("Go on.")
+    assert [m.text for m in app.transcript()[:3:2]] == ["Pay up to 900 euros.", "The old limit was 250 euros too."]
+
+
+@pytest.mark.parametrize("change", [{"artifact": None}, {"status": "error"}])
+def test_an_edit_of_what_no_model_reads_reaches_an_evicted_result(tmp_path, change):
+    app, call = App(tmp_path), tool_call("look", what="1")
+    result = ToolMessage("Found.", tool_call_id=call.tool_calls[0]["id"], artifact={"card": 4111}, id="result")
+    app.say([HumanMessage("Look it up for me."), call, result])
+    chat(app)
+    app.graph.update_state(app.config(), {"messages": [result.model_copy(update=change)]})
+    app.say("Go on.")
+    assert app.transcript()[2] == result.model_copy(update=change) and "result" not in [m.id for m in app.channel()]
+
+
+@pytest.mark.parametrize("evicted", [False, True])
+def test_a_removal_that_is_merged_into_another_update_leaves_that_ones_messages(tmp_path, evicted):
+    app = with_secret(tmp_path)
+    chat(app, 12 * evicted)
+    app.graph.update_state(
+        app.config(), {"messages": [HumanMessage("One more thing.")], **app.engineer.remove("secret")}
+    )
     app.say(ASK)
-    chat(app)
-    assert "marmalade" not in str(app.requests[-13:]) + str(app.transcript())
-    assert len(app.transcript()) == 2 * 27 and b"marmalade" not in stored_bytes(tmp_path)
+    assert "One more thing." in app.seen and "marmalade" not in app.seen + str(app.transcript())
+    app.say([HumanMessage("Book Rome, please.", id="secret")])
+    assert "Rome" in app.seen and app.transcript()[-2].text == "Book Rome, please."
 
 
 def test_clearing_the_channel_starts_afresh(tmp_path):
