@@ -2,8 +2,6 @@
 
 import re
 
-from langgraph_ctx.search.words import COMMON
-
 SAME_MEANING = 0.85  # cosine
 _BLOCK = re.compile(r"<ctx_(\w{1,20})>.*?(?:</ctx_\1>|\Z)", re.DOTALL)
 _LABEL = re.compile(r"^\W{0,4}memory [^\n]{1,200}? \([^\n]{1,200}?, \d{4}-\d\d-\d\d\): ", re.MULTILINE)
@@ -15,9 +13,6 @@ _UNTAGGED = re.compile(
 _HANDLE, _SPEAKER = r"m\d{1,9}|p[0-9a-f]{14}-\d{1,3}", r"user|assistant|output of [^\n:]{1,80}"
 _QUOTE = re.compile(rf"^\W{{0,4}}(?:{_HANDLE}) (?:{_SPEAKER})(?: \([^\n)]{{1,40}}\))?: .*(?:\n  .*)*", re.MULTILINE)
 _SUBJECT = re.compile(r"^(?:the )?user(?:['’]s)? ", re.IGNORECASE)
-_ARTICLES = frozenset({"a", "an", "the"})
-# Common words that can be all that tells two facts apart.
-_TELLING = frozenset("he she his her they their we our you your from to before after over under up down".split())  # noqa: SIM905
 
 
 def own_words(text: str) -> str:
@@ -33,13 +28,16 @@ def without_subject(text: str) -> str:
 
 
 def wording(text: str) -> list[str]:
-    """Words without case, articles or the punctuation around them. "C++" and "-5" stay as they are."""
-    found = (word.strip(".,;:!?\"'()“”‘’。") for word in text.casefold().split())
-    return [word for word in found if word and word not in _ARTICLES] or [text]
+    """What a text says, apart from its case, its spacing, its closing full stop and the "The" of "The user".
+
+    Every other word and sign counts, since any may turn the meaning: "not", "nicht", "vitamin A", ".5 mg".
+    """
+    words = text.casefold().strip().rstrip(".!。").split()
+    if words[:2] in (["the", "user"], ["the", "user's"]):
+        return words[1:]
+    return words or [text]
 
 
 def covers(new: str, old: str) -> bool:
-    """Whether `new` has all that `old` says, in the same order, so that nothing is lost if it takes its place."""
-    rest = iter(wording(new))
-    needed = [word for word in wording(old) if word not in COMMON or word in _TELLING]
-    return bool(needed) and all(word in rest for word in needed)
+    """Whether `new` may take the place of `old`. An added word can deny the rest, so only the same wording may."""
+    return wording(new) == wording(old)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from langchain_core.embeddings import Embeddings
 from langgraph.store.memory import InMemoryStore
 
 from langgraph_ctx import ContextError
@@ -58,23 +59,37 @@ def test_duplicates_merge(memory):
     assert len(memory.list(user="ann")) == 2
 
 
+class AllAlike(Embeddings):
+    def embed_documents(self, texts):
+        return [self.embed_query(text) for text in texts]
+
+    def embed_query(self, text):
+        return [1.0, 0.0]
+
+
 @pytest.mark.parametrize(
-    "one, other, merged",
+    "one, other",
     [
-        ("The user is vegetarian", "The user is a strict vegetarian", True),
-        ("Is not allergic to nuts", "Is allergic to nuts", True),
-        ("Writes C++ at work", "Writes C# at work", False),
-        ("Ann reports to Bob", "Bob reports to Ann", False),
-        ("The api listens on port 8080", "The api listens on port 8081", False),
-        ("Is allergic to peanuts and shellfish", "Is allergic to peanuts", False),
-        ("Likes tea", "Likes to read about the history of the tea trade in India", False),
+        ("Is allergic to peanuts", "Is not allergic to peanuts"),
+        ("Is not allergic to nuts", "Is allergic to nuts"),
+        ("Wants notifications on", "Wants notifications off"),
+        ("Is vegetarian", "Was vegetarian"),
+        ("Is a smoker", "Is a former smoker"),
+        ("Has a few friends", "Has few friends"),
+        ("Ist gegen Erdnüsse allergisch", "Ist nicht gegen Erdnüsse allergisch"),
+        ("Takes .5 mg", "Takes 5 mg"),
+        ("Wants rows where state != done", "Wants rows where state = done"),
+        ("Writes C++ at work", "Writes C# at work"),
+        ("Ann reports to Bob", "Bob reports to Ann"),
+        ("The api listens on port 8080", "The api listens on port 8081"),
+        ("Is allergic to peanuts and shellfish", "Is allergic to peanuts"),
     ],
 )
-def test_a_restatement_merges_only_if_nothing_is_lost(model_folder, one, other, merged):
-    memory = engineer_on(InMemoryStore(), model_folder).memory
-    memory.add(one, user="ann")
+def test_texts_that_differ_are_both_kept_however_alike_their_vectors(one, other):
+    memory = engineer_on(InMemoryStore(), AllAlike()).memory
+    memory.add(one, user="ann", pinned=True)
     memory.add(other, user="ann")
-    assert texts(memory.list(user="ann")) == ([other] if merged else [one, other])
+    assert {(kept.text, kept.pinned) for kept in memory.list(user="ann")} == {(one, True), (other, False)}
 
 
 def test_a_correction_replaces_by_key_or_id(tmp_path):
