@@ -18,8 +18,8 @@ pay charge transfer deploy publish apply commit push merge replace save upload m
 modify assign install undo mark close reserve
 """
 _READING_PROGRAMS = """
-cat ls ll dir grep egrep rg ag find fd head tail sed awk nl wc less more tree pwd cd echo printf which type file stat du
-df sort uniq cut tr diff cmp jq ps env xargs true
+cat ls ll dir grep egrep rg ag find head tail sed nl wc less more tree pwd cd echo printf which type file stat du df
+sort uniq cut tr diff cmp jq ps true
 """
 _READING_VERBS, _CHANGING_VERBS = frozenset(_READING.split()), frozenset(_CHANGING.split())
 _LOOKING_PROGRAMS = frozenset(_READING_PROGRAMS.split())
@@ -31,15 +31,26 @@ _HEREDOC = re.compile(
 )
 _COMMENT = re.compile(r"^[ \t]*(?:#.*)?\n", re.MULTILINE)  # or a blank line
 _QUOTED = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*+\"", re.DOTALL)
-_CLAUSES = re.compile(r"&&|\|\||[;|\n]")
+# Where another program starts: after an operator, in a substitution, or as an action of find.
+_CLAUSES = re.compile(r"[;|\n`]|(?<![<>])&(?!>)|[$<>]\(| -(?:exec|ok)(?:dir)? ")
+_SUBSTITUTION = re.compile(r"\$\(|(?<!\\)`")
+# What only starts the program after it. An option that is not known here is taken for an unknown program.
+_LAUNCHERS = re.compile(r"(?:(?:sudo|env|xargs|time|nohup|-[0r]|-[nIP] ?\S+|\w+=\S*)(?:\s+|$))*")
 _WRITES = re.compile(
     r"(?<![\d&<>=-])>>?\s*(?!/dev/|[&=>])\S"
-    r"|^(?:sudo |xargs )?(?:rm|mv|cp|mkdir|rmdir|touch|chmod|chown|ln|tee|patch|kill|(?:sed|perl) (?:-\w+ )*-\w*i)\b"
+    r"|^(?:rm|mv|cp|mkdir|rmdir|touch|chmod|chown|ln|tee|patch|kill)\b"
+    r"|^(?:sed|perl) (?:\S+ )*(?:-\w*i|--in-place)\b|^sort (?:\S+ )*(?:-\w*o|--output)\b"
     r"| -delete\b| -X ?(?:POST|PUT|PATCH|DELETE)\b"
-    r"|^(?:sudo )?[\w-]+ (?:-\S+ )*(?:add|apply|checkout|commit|create|delete|deploy|install|merge|push|rebase|remove"
+)
+_REDIRECTS = re.compile(r">\s*(?!/dev/|[&=>])\S")  # any stream to a file
+_CHANGING_SUBCOMMAND = re.compile(
+    r"[\w-]+ (?:-\S+ )*(?:add|apply|checkout|commit|create|delete|deploy|install|merge|push|rebase|remove"
     r"|reset|restart|restore|revert|rm|scale|stash|stop|uninstall|upgrade)\b"
 )
-_LOOKS = re.compile(r"[\w-]+ (?:diff|log|logs|show|status|grep|blame|get|describe|list)\b")
+_READING_SUBCOMMAND = re.compile(
+    r"(?:git|hg|svn|kubectl|helm|docker|systemctl|pip3?|npm|conda) "
+    r"(?:diff|log|logs|show|status|grep|blame|get|describe|list)(?!\S)"
+)
 _CHANGING_SQL = re.compile(
     r"\s{0,20}(?:insert into|delete from|update \S+ set"
     r"|(?:drop|alter|create|truncate) (?:table|index|database|view))\b",
@@ -69,17 +80,22 @@ def effect_of(tool: str, arguments: Mapping[str, Any], marks: ToolMarks) -> Effe
         return Effect.CHANGE
     if tool in marks.reading:
         return Effect.READ
+    named = _of_name(tool)
     if command := command_of(arguments):
-        return _of_command(command)
+        return named if named is Effect.CHANGE else _of_command(command)
     if any(isinstance(value, str) and _CHANGING_SQL.match(value) for value in arguments.values()):
         return Effect.CHANGE
-    operations = [arguments[key] for key in _OPERATION_KEYS if isinstance(arguments.get(key), str)]
-    for word in words(" ".join([*operations, tool])):
-        if word in _CHANGING_VERBS:
-            return Effect.CHANGE
-        if word in _READING_VERBS:
-            return Effect.READ
-    return Effect.RUN
+    # A tool with several operations is named for all of them, so the operation decides: str_replace_editor's "view".
+    operation = _of_name(" ".join(arguments[key] for key in _OPERATION_KEYS if isinstance(arguments.get(key), str)))
+    return named if operation is Effect.RUN else operation
+
+
+def _of_name(name: str) -> Effect:
+    """A changing verb outweighs a reading one, wherever it stands: find_and_replace."""
+    said = words(name)
+    if not _CHANGING_VERBS.isdisjoint(said):
+        return Effect.CHANGE
+    return Effect.RUN if _READING_VERBS.isdisjoint(said) else Effect.READ
 
 
 def command_of(arguments: Mapping[str, Any]) -> str:
@@ -109,13 +125,18 @@ def _unquoted(command: str) -> str:
 
 
 def _of_command(command: str) -> Effect:
+    """A command is a read only if every program that it runs is known to read."""
     clauses = (clause.strip() for clause in _CLAUSES.split(_unquoted(command)))
-    return max((_of_clause(clause) for clause in clauses if clause and clause[0] != "#"), default=Effect.RUN)
+    effects = [_of_clause(clause) for clause in clauses if clause and clause[0] != "#"]
+    if any(quoted[0] == '"' and _SUBSTITUTION.search(quoted) for quoted in _QUOTED.findall(command)):
+        effects.append(Effect.RUN)
+    return max(effects, default=Effect.RUN)
 
 
 def _of_clause(clause: str) -> Effect:
-    looks = clause.split()[0] in _LOOKING_PROGRAMS
-    writes = _WRITES.search(clause)
-    if writes and not (looks and writes[0].split()[-1] in _CHANGING_VERBS):  # `grep delete` deletes nothing
+    call = _LAUNCHERS.sub("", clause, count=1)
+    if _WRITES.search(call):
         return Effect.CHANGE
-    return Effect.READ if looks or _LOOKS.match(clause) else Effect.RUN
+    if not call or call.split()[0] in _LOOKING_PROGRAMS or _READING_SUBCOMMAND.match(call):
+        return Effect.CHANGE if _REDIRECTS.search(call) else Effect.READ
+    return Effect.CHANGE if _CHANGING_SUBCOMMAND.match(call) else Effect.RUN
