@@ -6,6 +6,8 @@ from collections.abc import Callable
 from datetime import date, timedelta
 from typing import NamedTuple
 
+from langgraph_ctx.search.languages import language_of
+
 WEEK, YEAR = 7, 12  # days, months
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
@@ -128,12 +130,14 @@ _READINGS: tuple[tuple[re.Pattern[str], Reading], ...] = (
     (_words("(?P<which>last|this) year"), _year),
     (_words(f"(?:last |on )?(?P<weekday>{'|'.join(_WEEKDAYS)})"), _weekday),
 )
+# Words that name a day in one language only. In German and Dutch, "hier" is "here".
+_READINGS_BY_LANGUAGE = {"fr": ((_words("avant hier"), _fixed("day", 2)), (_words("hier"), _fixed("day", 1)))}
 
 
 def period_in(text: str, today: date) -> tuple[Period | None, str]:
     """The past days that it names, if any, and the text in lower case without those words."""
     lowered = text.lower()
-    for pattern, reading in _READINGS:
+    for pattern, reading in (*_READINGS, *_READINGS_BY_LANGUAGE.get(language_of(text), ())):
         if words := pattern.search(lowered):
             try:
                 period = reading(words, today)

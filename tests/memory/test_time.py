@@ -46,6 +46,10 @@ def recalled(app):
         ("What did we decide last month?", "2026-02-01", "2026-02-28"),
         ("2026-01-05", "2026-01-05", "2026-01-05"),
         ("Was habe ich dir gestern erzählt?", "2026-03-11", "2026-03-11"),
+        ("Qu'est-ce que je t'ai dit hier ?", "2026-03-11", "2026-03-11"),
+        ("De quoi on a parlé hier ?", "2026-03-11", "2026-03-11"),
+        ("Qu'est-ce que je t'ai dit avant-hier ?", "2026-03-10", "2026-03-10"),
+        ("¿Qué te dije ayer?", "2026-03-11", "2026-03-11"),
         ("О чём мы говорили на прошлой неделе?", "2026-03-02", "2026-03-08"),
         ("昨日は何を話しましたか", "2026-03-11", "2026-03-11"),
     ],
@@ -56,7 +60,13 @@ def test_a_question_about_a_time_lists_that_period(query, first, last):
 
 @pytest.mark.parametrize(
     "query",
-    ["Book a table for today", "What did I say on 30 February?", "What did I say on 2031-01-01?", "May I say 3 words?"],
+    [
+        "Book a table for today",
+        "What did I say on 30 February?",
+        "What did I say on 2031-01-01?",
+        "May I say 3 words?",
+        "Was habe ich dir hier gesagt?",
+    ],
 )
 def test_not_every_mention_of_a_day_looks_back(query):
     assert sought(query).period is None and not sought(query).lists
