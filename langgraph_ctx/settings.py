@@ -8,7 +8,7 @@ from langgraph_ctx.errors import ContextError
 from langgraph_ctx.window.sections import SECTIONS
 
 MOST_KEPT = 0.8  # of the room, for the digest and the newest steps together
-DEFAULT_DIGEST, LEAST_DEFAULT_DIGEST = 0.48, 0.35
+DIGEST_YIELDS_TO = 0.35  # of the room: a large `recent` takes from the digest's share down to this
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +40,8 @@ class Compaction:
 
     recent: float = 0.08
     """The share kept as the newest whole steps."""
-    digest: float = DEFAULT_DIGEST
-    """The most that the digest takes. The default gives way to a large `recent`."""
+    digest: float = 0.48
+    """The most that the digest takes. It gives way to a large `recent`, so that the two keep at most 0.8."""
     strategies: Mapping[str, Strategy] = field(default_factory=dict)
     """How to compress history, newest or notes, where not by the default. See `langgraph_ctx.strategies`."""
     keep_channel: bool | None = None
@@ -59,11 +59,16 @@ class Compaction:
                 raise ContextError(f"No strategy applies to {section!r}. Use history, newest or notes.")
             if isinstance(strategy, type) or not callable(getattr(strategy, "compress", None)):
                 raise ContextError(f"The strategy for {section} is {strategy!r}. Give an object such as Selective().")
-        digest = LEAST_DEFAULT_DIGEST if self.digest == DEFAULT_DIGEST else self.digest
-        if min(self.recent, digest) < 0 or self.recent + digest > MOST_KEPT:
+        for setting, share in (("recent", self.recent), ("digest", self.digest)):
+            if not 0 <= share <= MOST_KEPT:
+                raise ContextError(
+                    f"Compaction({setting}={share}) leaves the window no room to grow. "
+                    f"Give a share from 0 to {MOST_KEPT}."
+                )
+        if self.recent + min(self.digest, DIGEST_YIELDS_TO) > MOST_KEPT:
             raise ContextError(
                 f"Compaction(recent={self.recent}, digest={self.digest}) leaves the window no room to grow. "
-                f"Give shares from 0 that add up to at most {MOST_KEPT}."
+                f"Give shares that add up to at most {MOST_KEPT}."
             )
 
 
