@@ -11,10 +11,13 @@ V = TypeVar("V")
 
 
 class Recent(Generic[K, V]):
-    """Holds the most recently used values: `size` of them or, with `weigh`, that weight of them."""
+    """Holds the most recently used values: `size` of them or, with `weigh`, that weight of them.
+
+    A value that outweighs the whole cache is held alone, since it is the dearest to make again.
+    """
 
     def __init__(self, size: int, weigh: Callable[[V], int] | None = None) -> None:
-        self._values: LRUCache[K, V] = LRUCache(size, weigh)
+        self._values: LRUCache[K, V] = LRUCache(size, (lambda value: min(weigh(value), size)) if weigh else None)
         self._lock = threading.Lock()
 
     def get(self, key: K, make: Callable[[], V]) -> V:
