@@ -4,7 +4,9 @@ Types and docstrings are read from the source, since Python's own text for them 
 """
 
 import ast
+import dataclasses
 import functools
+import importlib
 import inspect
 import itertools
 import re
@@ -16,16 +18,50 @@ from typing import Protocol
 import typer
 
 from langgraph_ctx import ContextEngineer
+from langgraph_ctx.adapters.thread_access import RunningThread
 from langgraph_ctx.cli import app
-from tests.test_public_api import FROM_AN_ENGINEER, commands, exports, has_constructor, methods
+from langgraph_ctx.memory.long_term import LongTermMemory
 
 COMMAND = "python -m tests.reference"
 DOCS = Path(__file__).parents[1] / "docs"
 WIDTH = 120
+MODULES = ["", ".strategies", ".testing", ".coordinator", ".evaluation", ".incident", ".incident.sources"]
+MODULES += [".incident.analysis", ".incident.evidence", ".incident.synthetic"]
+DATA_TYPES = ["Alert", "Brief", "Change", "LogLine", "Period", "Series"]  # what users' own sources give and get
+FROM_AN_ENGINEER = {"engineer.memory": LongTermMemory, "engineer.thread()": RunningThread}
 NEEDED_FIRST = ["ContextEngineer", "Budget", "Compaction", "Retrieval", "Rule", "keep_whole", "engineer.memory"]
 NEEDED_FIRST += ["Memory", "Record", "Request", "evaluate", "create_incident_graph", "load_incident_graph"]
 CODE_OR_WORD = re.compile(r"(?:`[^`]*`|\S)+")
 ARGUMENT = re.compile(r"^    (\*{0,2}\w+): ", re.MULTILINE)
+
+
+# What is public
+
+
+def exports():
+    """Each public module, with its public names and their values."""
+    for module in (importlib.import_module(f"langgraph_ctx{suffix}") for suffix in MODULES):
+        yield module, {name: getattr(module, name) for name in getattr(module, "__all__", None) or DATA_TYPES}
+
+
+def has_constructor(cls):
+    return dataclasses.is_dataclass(cls) or "__init__" in vars(cls) or hasattr(cls, "_fields")
+
+
+def methods(cls):
+    """The public methods and properties that the class itself defines."""
+    return {
+        name: member
+        for name, member in vars(cls).items()
+        if not name.startswith(("_", "model_")) and (inspect.isfunction(member) or isinstance(member, property))
+    }
+
+
+def commands(name, command):
+    """The command and all below it, each with the words that call it."""
+    yield name, command
+    for key, inner in getattr(command, "commands", {}).items():
+        yield from commands(f"{name} {key}", inner)
 
 
 # Markdown
@@ -190,7 +226,7 @@ def needed_first(values):
 
 def api_blocks():
     yield wrapped(
-        "These names are public, and later releases keep them and their arguments. Every other module is private. "
+        "These names are public. Every other module is private. "
         "The package is typed, so your editor shows each argument's type. The [glossary](glossary.md) has the terms."
     )
     homes = {}

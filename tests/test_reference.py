@@ -1,4 +1,4 @@
-"""The generated reference pages are current, complete and the same everywhere."""
+"""The generated reference pages are current, and the same everywhere."""
 
 import os
 import re
@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from tests.reference import COMMAND, DOCS, pages
-from tests.test_public_api import PINNED
 
 
 @pytest.fixture(scope="module")
@@ -19,15 +18,6 @@ def generated():
 @pytest.mark.parametrize("name", ["api.md", "cli.md"])
 def test_the_page_is_current(generated, name):
     assert (DOCS / name).read_text(encoding="utf-8") == generated[name], f"docs/{name} is stale. Run: {COMMAND}"
-
-
-def test_every_pinned_name_and_option_is_shown(generated):
-    words = set(re.findall(r"[\w-]+", "".join(generated.values())))
-    pinned = [re.sub(r"=.*|\d+: ", "", line) for line in PINNED.read_text().splitlines()]
-    # A command's argument is shown by its metavar, and inherited constructors are left out.
-    unshown = re.compile(r"langgraph-ctx .* \w+|.*\((args|kwargs)\)|.*ScriptedModel\(.*")
-    names = {re.findall(r"[\w-]+", line)[-1] for line in pinned if not unshown.fullmatch(line)}
-    assert names - words == set()
 
 
 def test_the_pages_do_not_depend_on_the_machine(generated, tmp_path):
