@@ -9,14 +9,21 @@ from langgraph_ctx import ContextError
 from langgraph_ctx.evaluation import load_run
 from langgraph_ctx.incident.evidence import Brief
 
-RUN = Path(__file__).with_name("fixtures") / "format-1" / "eval-run.jsonl"
+FIXTURES = Path(__file__).with_name("fixtures")
+RUN = FIXTURES / "format-1" / "eval-run.jsonl"
 BRIEF = RUN.with_name("incident-brief.json")
 
 
 def test_what_was_stored_is_written_again_byte_for_byte():
-    assert [json.dumps(result.to_json()) for result in load_run(RUN).results] == RUN.read_text().splitlines()[1:]
+    run = FIXTURES / "eval-run-2" / "eval-run.jsonl"
+    assert [json.dumps(result.to_json()) for result in load_run(run).results] == run.read_text().splitlines()[1:]
     stored = json.loads(BRIEF.read_text())
     assert json.dumps(Brief.from_json(stored).to_json()) == json.dumps(stored)
+
+
+def test_a_run_of_format_1_gains_empty_tool_results_and_nothing_else():
+    expected = RUN.read_text().replace('"paused":', '"tool_results": [], "paused":').splitlines()[1:]
+    assert [result.to_json() for result in load_run(RUN).results] == list(map(json.loads, expected))
 
 
 @pytest.mark.parametrize("beside", ['"repeat":', '"comment":'])

@@ -10,13 +10,14 @@ from typing import IO, Any
 
 from langgraph_ctx.errors import ContextError, log
 from langgraph_ctx.evaluation.results import Report, Result
+from langgraph_ctx.migrations.results import upgrade_eval_result
 from langgraph_ctx.support.scratch import replacing
 from langgraph_ctx.support.stored import check_format
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.support.text_file import read_text
 
 KIND = "langgraph-ctx eval"
-RUN_FORMAT = 2  # in format 1, a turn has no tool_results
+RUN_FORMAT = 2
 MAX_BYTES = 2**30
 
 _TYPES = {"case": str, "repeat": int, "fingerprint": str, "settings": dict, "usage": dict, "turns": list}
@@ -61,7 +62,7 @@ def _parsed(text: str) -> Any:
 def _result(row: Any) -> Result:
     if row["status"] not in ("passed", "failed", "error") or not all(isinstance(row[k], t) for k, t in _TYPES.items()):
         raise ValueError
-    return Result.from_json(row)
+    return Result.from_json(upgrade_eval_result(row))
 
 
 @contextmanager

@@ -32,28 +32,14 @@ def outcome_sentence(outcome: Json) -> str:
 def with_outcome(state: IncidentState, outcome: Json, time: float) -> Json:
     """The update of the state for the answer to an offer."""
     report = {**state["report"], "outcome": {"output": "", **outcome}}
-    return {"report": report, "taken": [*actions_taken(state), *_taken(state, report, time)]}
-
-
-def actions_taken(state: IncidentState) -> list[Json]:
-    """Those of the whole thread. An earlier release kept only the last one, in the report, with no time."""
-    if "taken" in state:
-        return state["taken"]
-    if "brief" not in state:
-        return []
-    return _taken(state, state["report"], state["brief"]["period"][1])
+    advice = {key: report["recommendation"][key] for key in ("action", "service", "change")}
+    action = {**advice, "run": state["run"], "status": outcome["status"], "time": time}
+    return {"report": report, "taken": [*state["taken"], action] if has_run(report) else state["taken"]}
 
 
 def own_actions(state: IncidentState) -> list[Json]:
-    """Those of the present investigation."""
-    return [taken for taken in actions_taken(state) if taken["run"] == state["run"]]
-
-
-def _taken(state: IncidentState, report: Json, time: float) -> list[Json]:
-    if not has_run(report):
-        return []
-    advice = {key: report["recommendation"][key] for key in ("action", "service", "change")}
-    return [{**advice, "run": state["run"], "status": report["outcome"]["status"], "time": time}]
+    """The actions that the present investigation has run."""
+    return [taken for taken in state["taken"] if taken["run"] == state["run"]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +53,7 @@ class ActionHistory:
 
     def repeats(self, state: IncidentState, advice: Json) -> bool:
         """Whether this investigation has run the action, or any has rolled back the change."""
-        for taken in actions_taken(state):
+        for taken in state["taken"]:
             if (taken["action"], taken["service"]) != (advice["action"], advice["service"]):
                 continue
             if taken["run"] == state["run"]:

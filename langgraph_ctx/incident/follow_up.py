@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
 
-from langgraph_ctx.incident.action_history import actions_taken, has_run, own_actions
+from langgraph_ctx.incident.action_history import has_run, own_actions
 from langgraph_ctx.incident.analysis.services import ServiceNames
 from langgraph_ctx.incident.approval import Approval, is_open
 from langgraph_ctx.incident.citations import prose_problems
@@ -20,7 +20,7 @@ from langgraph_ctx.incident.evidence import Brief, Evidence, stamp
 from langgraph_ctx.incident.first_pass_message import as_tool_result
 from langgraph_ctx.incident.opening import QUERY_CHARACTERS, given_alerts, new_message
 from langgraph_ctx.incident.recovery import recovery_text
-from langgraph_ctx.incident.report import evidence_list, with_later_keys
+from langgraph_ctx.incident.report import evidence_list
 from langgraph_ctx.incident.sources import parse_time
 from langgraph_ctx.incident.sources.names import is_wanted
 from langgraph_ctx.incident.state import IncidentState, Json, fresh_start, next_handle
@@ -64,8 +64,7 @@ class FollowUp:
         assert message
         now = self.steps.clock() if at is None else parse_time(at)
         state = state.copy()
-        state["taken"] = actions_taken(state)
-        state["report"] = with_later_keys(state["report"] or self.steps.report(state, config))
+        state["report"] = state["report"] or self.steps.report(state, config)
         state.update(self.approval.settle(state))  # type: ignore[typeddict-item]
         report = {**state["report"], "recovery": self.steps.recovery(state, now)}
         handle = next_handle(state["evidence"])

@@ -1,10 +1,11 @@
 """`create_incident_graph`."""
 
+import functools
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as as_tool
@@ -28,6 +29,7 @@ from langgraph_ctx.incident.steps import Steps
 from langgraph_ctx.incident.tool_node import tool_node
 from langgraph_ctx.incident.tools import CONCLUDE, FIRST_PASS, build_tools
 from langgraph_ctx.incident.waiting import Waiting
+from langgraph_ctx.migrations.results import upgrade_incident_state
 from langgraph_ctx.search.settings import Retrieval
 from langgraph_ctx.settings import Budget
 from langgraph_ctx.storage.store import named_store
@@ -38,6 +40,7 @@ _PINNED = (FIRST_PASS, "get_metrics", "search_logs", "get_changes", CONCLUDE)
 _LONGEST_WAIT = 86_400
 
 IncidentGraph = CompiledStateGraph[IncidentState, None, IncidentInput, IncidentOutput]
+_Node = TypeVar("_Node", bound=Callable[..., Any])
 
 
 def create_incident_graph(
@@ -97,15 +100,15 @@ def create_incident_graph(
 
     builder = StateGraph(IncidentState, input_schema=IncidentInput, output_schema=IncidentOutput)
     builder.add_conditional_edges(START, follow_up.route)
-    builder.add_node("first_pass", steps.first_pass)
-    builder.add_node("write_report", steps.write_report).add_edge("write_report", "approve")
-    builder.add_node("read_again", follow_up.read_again)
-    builder.add_node("answer", follow_up.answer)
-    builder.add_node("approve", approval.approve)
-    builder.add_node("act", approval.act)
+    builder.add_node("first_pass", _on_upgraded_state(steps.first_pass))
+    builder.add_node("write_report", _on_upgraded_state(steps.write_report)).add_edge("write_report", "approve")
+    builder.add_node("read_again", _on_upgraded_state(follow_up.read_again))
+    builder.add_node("answer", _on_upgraded_state(follow_up.answer))
+    builder.add_node("approve", _on_upgraded_state(approval.approve))
+    builder.add_node("act", _on_upgraded_state(approval.act))
     builder.add_node("wait", Waiting(sources, clock, recovery_wait).node()).add_edge("wait", "check_recovery")
-    builder.add_node("check_recovery", steps.check_recovery).add_edge("check_recovery", "close")
-    builder.add_node("close", steps.close).add_edge("close", END)
+    builder.add_node("check_recovery", _on_upgraded_state(steps.check_recovery)).add_edge("check_recovery", "close")
+    builder.add_node("close", _on_upgraded_state(steps.close)).add_edge("close", END)
     if model is None:
         builder.add_edge("first_pass", "write_report").add_edge("read_again", "answer")
         return builder.compile(checkpointer, name="incident")
@@ -119,6 +122,16 @@ def create_incident_graph(
     builder.add_node("tools", tool_node(offered, namespace)).add_edge("tools", "review")
     builder.add_node("review", investigator.review)
     return engineer.attach(builder, "investigate").compile(checkpointer, name="incident")
+
+
+def _on_upgraded_state(node: _Node) -> _Node:
+    """Upgrades the state that a node is given, since a stored thread can resume at any node."""
+
+    @functools.wraps(node)  # LangGraph reads the signature for what to pass, and for where a Command leads
+    def run(state: IncidentState, **injected: Any) -> Any:
+        return node(upgrade_incident_state(state), **injected)
+
+    return cast(_Node, run)
 
 
 def _check(sources: Any, namespace: Namespace | None, actions: Actions | None, lookback: float, turns: int) -> None:

@@ -63,7 +63,7 @@ class Knowledge:
         )
         if outcome:
             text += f" Outcome: {outcome['status']}."
-        if has_run(report) and (recovery := report.get("recovery")):
+        if has_run(report) and (recovery := report["recovery"]):
             text += f" {_EFFECTS[recovery['status']]}"
         with self._warnings.surviving("This incident could not be remembered", "Its report stands."):
             self._engineer.memory.add(text, user=self._owner, thread=report["id"], key=run, source="incident")

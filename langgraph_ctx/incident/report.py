@@ -72,11 +72,6 @@ def build_report(
     }
 
 
-def with_later_keys(report: Json) -> Json:
-    """An earlier release stored reports without these."""
-    return {**report, "recovery": report.get("recovery"), "follow_ups": report.get("follow_ups", [])}
-
-
 def evidence_list(evidence: Mapping[str, Json]) -> list[Json]:
     return sorted(evidence.values(), key=lambda item: int(item["handle"][1:]))
 

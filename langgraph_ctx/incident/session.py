@@ -16,9 +16,10 @@ from langgraph.types import Command
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.incident.config import Config
 from langgraph_ctx.incident.graph import IncidentGraph
-from langgraph_ctx.incident.report import FORMAT, with_later_keys
+from langgraph_ctx.incident.report import FORMAT
 from langgraph_ctx.incident.state import Json
 from langgraph_ctx.incident.waiting import WAIT_EVENT
+from langgraph_ctx.migrations.results import upgrade_incident_report
 from langgraph_ctx.support.stored import check_format
 
 FOLDER = "investigations"
@@ -61,7 +62,7 @@ class Session:
     def report(self) -> Json | None:
         report: Json = self._graph.get_state(self._config).values.get("report") or {}
         check_format(report.get("format"), FORMAT, "This investigation")
-        return with_later_keys(report) if report else None
+        return upgrade_incident_report(report) or None
 
 
 def new_id(name: str = "") -> str:

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Overwrite
 
-from langgraph_ctx.incident.action_history import ActionHistory, actions_taken, outcome_sentence, own_actions
+from langgraph_ctx.incident.action_history import ActionHistory, outcome_sentence, own_actions
 from langgraph_ctx.incident.analysis import first_pass
 from langgraph_ctx.incident.evidence import Brief, Missing, Period
 from langgraph_ctx.incident.first_pass_message import as_tool_result, first_pass_message, reminder
@@ -17,7 +17,7 @@ from langgraph_ctx.incident.knowledge import Knowledge
 from langgraph_ctx.incident.opening import read_opening
 from langgraph_ctx.incident.recommendation import Policy
 from langgraph_ctx.incident.recovery import check_recovery, recovery_text
-from langgraph_ctx.incident.report import build_report, with_later_keys
+from langgraph_ctx.incident.report import build_report
 from langgraph_ctx.incident.sources import Sources
 from langgraph_ctx.incident.sources.protocols import readable
 from langgraph_ctx.incident.state import IncidentState, Json, fresh_start
@@ -62,7 +62,7 @@ class Steps:
             "run": run,
             "asked": asked,
             "offer": 0,
-            "taken": actions_taken(state),
+            "taken": state.get("taken", []),
             "dated": opening.now is not None,
             "question": {},
             "messages": messages,
@@ -97,7 +97,7 @@ class Steps:
         return {"report": {**state["report"], "recovery": self.recovery(state, self.clock())}}
 
     def close(self, state: IncidentState) -> Json:
-        report = with_later_keys(state["report"])
+        report = state["report"]
         lines = [report["summary"], report["recommendation"]["text"]]
         if outcome := report["outcome"]:
             self.knowledge.remember(state["run"], report)

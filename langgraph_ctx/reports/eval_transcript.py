@@ -79,7 +79,7 @@ def _answer(result: Result, number: int) -> Iterator[Line]:
         return
     turn = result.turns[number - 1]
     most = SHOWN if result.status == "passed" else SHOWN_OF_A_FAULT
-    returned = turn.get("tool_results", [])  # format 1 has none
+    returned = turn["tool_results"]
     yield from _tool_results(returned, None, most)
     for place, call in enumerate(turn["tool_calls"]):
         yield Line("Tool call", f"{call['name']} {shortened(call['args'], most)}")

@@ -25,7 +25,7 @@ def markdown(report: Report) -> str:
         "Suspects": [_suspect(rank, suspect) for rank, suspect in enumerate(report["suspects"], 1)] or ["None found."],
         "Recommended action": _action(report),
         "Recovery": _recovery(report),
-        "Follow-ups": [part for entry in report.get("follow_ups", ()) for part in _follow_up(entry)],
+        "Follow-ups": [part for entry in report["follow_ups"] for part in _follow_up(entry)],
         "Check by hand": _bullets(report["check_by_hand"]),
         "Missing evidence": _bullets([f"{gap['source']}: {gap['reason']}" for gap in report["missing"]]),
         "Timeline": _table(
@@ -107,7 +107,7 @@ def _runbook(runbook: Report | None) -> list[str]:
 
 
 def _recovery(report: Report) -> list[str]:
-    if recovery := report.get("recovery"):
+    if recovery := report["recovery"]:
         return [_text(recovery_text(recovery)), *_recovered_signals(recovery)]
     return []
 
