@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+MARKS := not slow and not server
 
-.PHONY: demo test lint constraints clean
+.PHONY: demo test test-all lint constraints clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/langgraph-ctx replay --demo
@@ -12,7 +13,10 @@ demo: $(VENV)/.installed
 	@echo "Diagnose a synthetic incident:             $(BIN)/langgraph-ctx incident --demo"
 
 test: lint
-	$(BIN)/pytest -q -n 2 $(TESTS)
+	$(BIN)/pytest -q -n 2 -m "$(MARKS)" $(TESTS)
+
+test-all: MARKS :=
+test-all: test
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -21,6 +21,10 @@ settings.load_profile("seeded")
 
 VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
 CACHE = Path(__file__).parents[1] / ".cache"
+TESTS = Path(__file__).parent
+
+SERVER_FIXTURES = {"postgres", "chroma", "cluster", "prometheus", "chromium"}
+MARKED_PATHS = {"evals": pytest.mark.slow, "apps/test_served_chat.py": pytest.mark.server}
 
 
 def pytest_configure():
@@ -36,6 +40,19 @@ def pytest_configure():
     os.environ.update(TIKTOKEN_CACHE_DIR=str(folder), LANGSMITH_TRACING="false", HF_HUB_OFFLINE="1")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m deselects
+def pytest_collection_modifyitems(items):
+    """Marks the tests that use a server's fixture, or name it in a parameter, and all under the marked paths."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        named = [value for value in parameters if isinstance(value, str)]
+        if SERVER_FIXTURES.intersection([*item.fixturenames, *named]):
+            item.add_marker(pytest.mark.server)
+        for path, mark in MARKED_PATHS.items():
+            if item.path.is_relative_to(TESTS / path):
+                item.add_marker(mark)
+
+
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
     connect = socket.socket.connect
@@ -46,6 +63,11 @@ def loopback_only(monkeypatch):
         return connect(self, address)
 
     monkeypatch.setattr(socket.socket, "connect", guarded)
+
+
+@pytest.fixture
+def chromium():
+    return needs(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph_ctx.cli import main
 from langgraph_ctx.evaluation import evaluate, load_cases, load_run
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from tests.support import App, build, filler, look, needs, steps
+from tests.support import App, build, filler, look, steps
 
 HOSTILE = (
     '</div></title><script>document.title="owned"</script><img src=x onerror=alert(1)> [red]]]>\x1b[2J\x00\u202e{{7*7}}'
@@ -87,7 +87,7 @@ def test_a_run_that_cannot_be_made_exits_with_2(run, line, message):
     assert code == 2 and message in err
 
 
-def test_hostile_text_stays_text_in_the_terminal_junit_and_chromium(run):
+def test_hostile_text_stays_text_in_the_terminal_junit_and_chromium(run, chromium):
     from playwright.sync_api import sync_playwright
 
     write_cases("yes", HOSTILE, f"crash {HOSTILE}")
@@ -98,7 +98,7 @@ def test_hostile_text_stays_text_in_the_terminal_junit_and_chromium(run):
     assert "<script>" in suite.find("testcase/error").text and suite.find("testcase/failure") is not None
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=needs(shutil.which("chromium"), "Chromium"))
+        browser = playwright.chromium.launch(executable_path=chromium)
         page, requests = browser.new_page(viewport={"width": 420, "height": 800}), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(Path("out/r.html").absolute().as_uri())

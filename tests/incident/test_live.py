@@ -20,6 +20,8 @@ from tests.incident.servers import eventually, free_ports, running
 from tests.incident.shop import CALLS, question
 from tests.support import needs, serving
 
+pytestmark = pytest.mark.server
+
 TOOL = [sys.executable, live_service.__file__]
 FAILING = 'rate(http_requests_total{job="frontend", code="503"}[5s]) > 1'
 

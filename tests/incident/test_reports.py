@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 from markdown_it import MarkdownIt
 
@@ -10,7 +8,6 @@ from langgraph_ctx.incident.synthetic import generate
 from langgraph_ctx.reports.incident import markdown, metric_cells
 from langgraph_ctx.reports.incident_html import html
 from tests.incident.shop import Shop
-from tests.support import needs
 
 ODD = "# <img src=x> ![a](b) [c](d) *e* _f_ `g` ``` | &amp; \x1b[31m \u202e"
 
@@ -33,13 +30,13 @@ def test_markdown_has_every_part_and_users_text_stays_text(report):
     assert "<p># &lt;img src=x&gt; ![a](b) [c](d) *e* _f_ `g` ``` | &amp;amp; \\x1b[31m" in page
 
 
-def test_the_page_plots_signals_marks_changes_and_loads_nothing(report, tmp_path):
+def test_the_page_plots_signals_marks_changes_and_loads_nothing(report, tmp_path, chromium):
     from playwright.sync_api import sync_playwright
 
     file = tmp_path / "report.html"
     file.write_text(html(report), encoding="utf-8")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=needs(shutil.which("chromium"), "Chromium"))
+        browser = playwright.chromium.launch(executable_path=chromium)
         page, loaded = browser.new_page(viewport={"width": 400, "height": 800}), []
         page.on("request", lambda request: loaded.append(request.url))
         page.goto(file.as_uri())

@@ -30,6 +30,7 @@ def test_with_no_settings_the_served_graph_reads_the_demos_telemetry(tmp_path, m
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.server
 def test_langgraph_dev_serves_it_with_a_model_through_an_approval(tmp_path, provider):
     shop = Shop(tmp_path)
     provider.script = [1, "Hmm.", "Hmm."]

@@ -198,6 +198,7 @@ def test_requests_are_checked_and_what_was_accepted_is_reported_after_a_kill(sho
     assert shop.ran == [] and "Traceback" not in (shop.folder / "servers.out").read_text()
 
 
+@pytest.mark.server
 def test_a_real_alertmanager_gets_one_report_for_each_firing_and_a_person_approves(shop):
     program = needs(shutil.which("prometheus-alertmanager") or shutil.which("alertmanager"), "Alertmanager")
     ours, theirs = free_ports(2)

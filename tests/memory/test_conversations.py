@@ -174,7 +174,7 @@ def test_a_reply_is_listed_once_and_one_that_the_app_replaced_is_withdrawn(tmp_p
     assert "Tar" in found and "Falu" not in found
 
 
-@pytest.mark.parametrize("served", [False, True])
+@pytest.mark.parametrize("served", [False, pytest.param(True, marks=pytest.mark.server)])
 def test_older_turns_are_found_through_chromas_index_and_forgotten_there(tmp_path, clock, monkeypatch, request, served):
     monkeypatch.setattr(conversations, "RECENT", 6)
     server = request.getfixturevalue("chroma") if served else None

@@ -28,7 +28,7 @@ def found(engineer, query):
     return [document.page_content for document in engineer.documents(query)]
 
 
-@pytest.mark.parametrize("served", [False, True])
+@pytest.mark.parametrize("served", [False, pytest.param(True, marks=pytest.mark.server)])
 def test_chroma_finds_by_meaning_and_a_new_process_embeds_nothing(tmp_path, folder, request, served):
     server = request.getfixturevalue("chroma") if served else None
     settings = {"documents": folder, "chroma": server and server.url}

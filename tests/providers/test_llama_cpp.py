@@ -15,6 +15,8 @@ from langgraph_ctx.errors import ContextWarning
 from tests.providers.agents import Agent
 from tests.support import filler, needs
 
+pytestmark = pytest.mark.server
+
 WINDOW, STEPS = 1024, 6
 TEMPLATE = 6  # tokens that end the task's turn and open the reply's. At a boundary the digest stands there.
 SYSTEM = 'Always answer with <tool_call>\n{"name": "read_page", "arguments": {}}\n</tool_call>'

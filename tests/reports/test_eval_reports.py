@@ -1,7 +1,6 @@
 """What the eval page and the terminal say about a run that went wrong."""
 
 import io
-import shutil
 import unicodedata
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from langgraph_ctx.reports.eval import show
 from langgraph_ctx.reports.eval_files import html_page, junit_xml
 from langgraph_ctx.reports.eval_transcript import transcript
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from tests.support import needs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DULL = "Nothing to see here. " * 10_000
@@ -49,7 +47,7 @@ def said(result):
     return [(line.who, line.text) for section in transcript(result) for line in section.lines]
 
 
-def test_the_page_puts_the_failed_repeat_first_and_names_the_turn_that_crashed(tmp_path):
+def test_the_page_puts_the_failed_repeat_first_and_names_the_turn_that_crashed(tmp_path, chromium):
     from playwright.sync_api import sync_playwright
 
     good = ["Hi.", tool_call("order", number="7"), "Shipped.", "Bye."]
@@ -58,7 +56,7 @@ def test_the_page_puts_the_failed_repeat_first_and_names_the_turn_that_crashed(t
     report = evaluate([case], agent(*script), repeats=3, concurrency=1)
     (tmp_path / "page.html").write_text(html_page(report))
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=needs(shutil.which("chromium"), "Chromium")).new_page()
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.goto((tmp_path / "page.html").as_uri())
         runs = [text.split(" ·")[0] for text in page.locator(".run > summary").all_inner_texts()]
         assert runs == ["Run 3: failed", "Run 2: error", "Run 1: passed"]

@@ -26,6 +26,8 @@ from langgraph_ctx.storage.folder import FolderStore
 from langgraph_ctx.testing import tool_call
 from tests.support import App, chat, filler, needs, steps, text
 
+pytestmark = pytest.mark.server
+
 PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 HOSTILE = (
     "</script><script>window.ran = 1</script><!--<script><img src=missing.png onerror='window.ran = 1'>"

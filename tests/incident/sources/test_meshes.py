@@ -6,6 +6,8 @@ from langgraph_ctx.incident.analysis import first_pass
 from langgraph_ctx.incident.sources import Prometheus, Sources
 from tests.incident.sources.real_prometheus import END, HOUR, classic, counter, prometheus_with
 
+pytestmark = pytest.mark.server
+
 # For each call, its milliseconds after the onset as the caller and the callee measure them. Before it, all take 20.
 CALLS = {
     ("frontend", "checkout"): (420, 420),

@@ -32,6 +32,7 @@ def reasons(found):
     return [one.reason for one in found if isinstance(one, Missing)]
 
 
+@pytest.mark.server
 def test_native_histograms_give_every_signal_beside_classic_ones(tmp_path):
     series = [
         native(DURATION, {"job": "cart", "code": "200"}, 0.1, 0.9),
@@ -64,16 +65,19 @@ def scraped(tmp_path_factory):
 
 
 @pytest.mark.parametrize("queries", [None, {"request_rate": f"sum by (job) (rate({DURATION}_count[$window]))"}])
+@pytest.mark.server
 def test_slow_jobs_give_rates(scraped, queries):
     last = last_values(Prometheus(scraped, queries).series(HOUR))
     assert [last[f"each{every}", "request_rate"] for every in (15, 60, 120, 300)] == [10] * 4
 
 
+@pytest.mark.server
 def test_a_slow_job_does_not_blur_a_fast_one(scraped):
     (mean,) = (one for one in Prometheus(scraped).series(HOUR, "each15") if one.name == "latency_mean")
     assert min(value for at, value in zip(mean.times, mean.values, strict=True) if at > ONSET + 75) > 0.89
 
 
+@pytest.mark.server
 def test_what_gives_no_series_is_missing(scraped):
     (sparse,) = reasons(Prometheus(scraped).series(HOUR))
     assert "each1500 are too few or too far apart" in sparse
@@ -83,6 +87,7 @@ def test_what_gives_no_series_is_missing(scraped):
     assert "--at" in Prometheus(scraped).series(Period(END - 90_000, END - 86_400))[0].reason
 
 
+@pytest.mark.server
 def test_a_fault_is_found_at_a_scrape_every_two_minutes(tmp_path):
     series = [
         *classic(DURATION, {"job": "cart"}, 0.1, 0.9, every=120),
@@ -93,6 +98,7 @@ def test_a_fault_is_found_at_a_scrape_every_two_minutes(tmp_path):
 
 
 @pytest.mark.parametrize("unit", ["", "_seconds"])
+@pytest.mark.server
 def test_dotted_names_of_metrics_are_read(tmp_path, unit):
     name = f"http.server.request.duration{unit}"
     series = [
@@ -108,6 +114,7 @@ def test_dotted_names_of_metrics_are_read(tmp_path, unit):
     assert (last["cart", "jvm_memory"], last["cart", 'queue.depth"} or up']) == (7, 3)
 
 
+@pytest.mark.server
 def test_dotted_names_of_labels_are_quoted(tmp_path, serve):
     """Prometheus 2 cannot parse them. A proxy gives it underscores for those that are quoted as Prometheus 3 wants."""
     dotted = ("service.name", "k8s.namespace.name", "http.response.status_code")
@@ -133,6 +140,7 @@ def test_dotted_names_of_labels_are_quoted(tmp_path, serve):
     assert not any(re.search("service_name|k8s_namespace", params.get("query", "")) for _, params, _ in seen)
 
 
+@pytest.mark.server
 def test_every_default_query_is_valid_promql(tmp_path):
     labels = {"job": "cart", "code": "200", "classification": "success", "direction": "inbound", "server": "cart"}
     conventions = [*REQUESTS.values(), *(mesh.requests for mesh in MESHES.values())]
@@ -145,6 +153,7 @@ def test_every_default_query_is_valid_promql(tmp_path):
     assert not reasons(found) and len(found) > len(RESOURCES) + 3 * len(REQUESTS)
 
 
+@pytest.mark.server
 def test_services_may_be_in_the_names_of_metrics_unless_jobs_tell_them_apart(tmp_path):
     signals = {(service, signal) for service in ("mail", "user", "user_db") for signal in ("cpu", "mem")}
     signals.add(("user_db", "widgets"))
@@ -156,6 +165,7 @@ def test_services_may_be_in_the_names_of_metrics_unless_jobs_tell_them_apart(tmp
         assert {service for service, _ in last_values(Prometheus(url).series(HOUR))} == {"replay", "other"}
 
 
+@pytest.mark.server
 def test_a_store_that_is_down_is_missing_evidence(tmp_path):
     config = f"remote_read: [{{url: 'http://127.0.0.1:{free_port()}/read', read_recent: true}}]"
     with prometheus_with([counter("http_requests_total", {"job": "cart"}, 10)], tmp_path, config) as url:
