@@ -1,3 +1,4 @@
+import gc
 import glob
 import gzip
 import hashlib
@@ -51,6 +52,12 @@ def pytest_collection_modifyitems(items):
         for path, mark in MARKED_PATHS.items():
             if item.path.is_relative_to(TESTS / path):
                 item.add_marker(mark)
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from scanning all the imported libraries again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

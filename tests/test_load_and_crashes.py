@@ -18,6 +18,7 @@ from langgraph_ctx.window.tokens import TokenCounter
 from tests.support import WORDS_ALONE, App, filler, look, size, steps, text
 
 
+@pytest.mark.slow
 def test_200_async_threads_see_only_their_own_text_and_leave_the_loop_free(tmp_path, monkeypatch):
     on_loop = []
     for owner, name, real in ((FolderStore, "batch", FolderStore.batch), (TokenCounter, "text", TokenCounter.text)):
@@ -47,6 +48,7 @@ def test_200_async_threads_see_only_their_own_text_and_leave_the_loop_free(tmp_p
     assert all(app.records(n)[0].boundary for n in range(200))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_and_doubles_nothing_on_sqlite(tmp_path):
     result = kill_worker.run(str(tmp_path), kills=8, seed=1)
     assert result.problems == [] and result.boundaries > 0

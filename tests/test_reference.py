@@ -20,6 +20,7 @@ def test_the_page_is_current(generated, name):
     assert (DOCS / name).read_text(encoding="utf-8") == generated[name], f"docs/{name} is stale. Run: {COMMAND}"
 
 
+@pytest.mark.slow
 def test_the_pages_do_not_depend_on_the_machine(generated, tmp_path):
     elsewhere = {"COLUMNS": "30", "HOME": str(tmp_path), "PYTHONHASHSEED": "7", "PYTHONPATH": str(DOCS.parent)}
     script = "from tests.reference import pages; print(ascii(pages()))"

@@ -109,6 +109,7 @@ def test_hostile_text_stays_text_in_the_terminal_junit_and_chromium(run, chromiu
         assert page.locator(".case:visible").count() == 2
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_keeps_its_results_and_says_how_to_go_on(run):
     write_cases("yes", "hang")
     code = "import signal; signal.signal(2, signal.default_int_handler); from langgraph_ctx.cli import main; main()"

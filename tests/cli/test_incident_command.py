@@ -55,6 +55,7 @@ def test_the_demo_computes_suspects_and_leaves_nothing_behind(run, tmp_path, mon
     assert out.startswith("# Incident: ") and "Roll back" in out and "<svg" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_with_no_terminal_nothing_runs_until_it_is_resumed_with_a_yes(run, shop):
     before = set(shop.folder.iterdir())
     code, out, err = run(SYMPTOM, "--json")
@@ -106,6 +107,7 @@ def test_a_command_that_fails_is_exit_1(run, shop):
     assert code == 1 and "no such release" in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("typed", "runs"), [(b"y\n", 1), (b"\n", 0)])
 def test_on_a_terminal_it_shows_the_report_and_asks(shop, typed, runs):
     ours, theirs = pty.openpty()
@@ -121,6 +123,7 @@ def test_on_a_terminal_it_shows_the_report_and_asks(shop, typed, runs):
     os.close(ours)
 
 
+@pytest.mark.slow
 def test_killed_while_the_command_runs_it_is_not_run_again(run, shop):
     waiting = RECORD + "\nimport os, time\nparent = os.getppid()\nwhile os.getppid() == parent: time.sleep(0.05)"
     shop.write_config(actions={"rollback": shop.command("{service}", code=waiting), "timeout": 60})

@@ -206,6 +206,7 @@ def test_postgres_without_its_extra_names_the_fix(run, monkeypatch):
     assert "pip install 'langgraph-ctx[postgres]'" in run("postgresql://127.0.0.1/app")[2]
 
 
+@pytest.mark.slow
 def test_a_damaged_record_is_shown_or_named_but_never_a_traceback(run, tmp_path):
     App(tmp_path, steps(1)).say("Go.")
     scalars = st.none() | st.integers(-9, 9) | st.floats() | st.text(max_size=3)

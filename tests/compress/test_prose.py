@@ -123,6 +123,7 @@ def test_with_nothing_to_match_the_text_stays_and_not_its_menus():
     assert seen.count("example.org") < 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["{request}\n\n{page}", "{page}\n\n{request}"])
 def test_a_pasted_page_keeps_the_request_and_its_answer(tmp_path, form):
     app = App(tmp_path, max_tokens=3_000)

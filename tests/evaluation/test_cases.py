@@ -166,6 +166,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.dictionaries(KEYS, VALUES, max_size=3), st.sampled_from([{}, {"query": "q"}, {"inputs": {"q": 1}}]))
 def test_any_structure_is_read_or_refused(tmp_path_factory, row, base):
@@ -176,6 +177,7 @@ def test_any_structure_is_read_or_refused(tmp_path_factory, row, base):
             assert all(case.id and case.fingerprint for case in load_cases(source))
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     st.sampled_from(list(FILES)),

@@ -103,6 +103,7 @@ def smith(tmp_path):
         yield server
 
 
+@pytest.mark.slow
 def test_the_same_cases_score_the_same_in_langsmith_and_nothing_is_sent(smith, tmp_path):
     done = smith.run(BOTH + EVAL.format(""))
     assert done.returncode == 1 and "1 passed, 2 failed" in done.stdout, done.stderr
@@ -115,6 +116,7 @@ def test_the_same_cases_score_the_same_in_langsmith_and_nothing_is_sent(smith, t
     assert smith.requests == []
 
 
+@pytest.mark.slow
 def test_the_apps_own_tracing_works_again_after_a_run(smith):
     """Which also shows that the stand-in would have noticed a leak."""
     run = "from langgraph_ctx.evaluation import evaluate; evaluate('cases.json', 'app:target', 'app:evaluators')"
@@ -123,6 +125,7 @@ def test_the_apps_own_tracing_works_again_after_a_run(smith):
     assert b"afterwards" in sent and b"two and two" not in sent, done.stderr
 
 
+@pytest.mark.slow
 def test_upload_sends_cases_traces_and_scores(smith):
     done = smith.run(EVAL.format("--upload"))
     assert done.returncode == 1 and "Uploaded to LangSmith as cases-" in done.stdout, done.stderr
@@ -135,12 +138,14 @@ def test_upload_sends_cases_traces_and_scores(smith):
     assert sent("/").count(b'"key":"exact_match"') + sent("/").count(b'"key": "exact_match"') == 3
 
 
+@pytest.mark.slow
 def test_langsmiths_own_runner_uploads_when_asked(smith):
     done = smith.run("import app; app.ev.evaluate_in_langsmith('cases.json', app.target, app.evaluators, upload=True)")
     runs = b"".join(body for _, path, body in smith.requests if path.startswith("/runs"))
     assert done.returncode == 0 and b"two and three" in runs and b"reference_example_id" in runs, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("refused", "saved"), [("/datasets", 0), ("/runs", 1)])
 def test_a_refused_upload_is_an_error_and_loses_no_result(smith, tmp_path, refused, saved):
     smith.refused = refused

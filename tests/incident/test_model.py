@@ -171,6 +171,7 @@ def test_a_model_that_fails_or_never_concludes_leaves_the_first_pass(shop, reply
     assert said in report["stopped"] and report["suspects"][0]["service"] == "payments" and model.calls == calls
 
 
+@pytest.mark.slow
 def test_with_huge_logs_and_many_tools_requests_fit_and_notes_and_handles_outlast_boundaries(shop):
     def word(n):
         return "".join("bcdfghklmnprstvz"[int(digit, 16)] + "a" for digit in f"{n * 7919 % 4096:03x}")

@@ -205,6 +205,7 @@ def test_a_declined_or_failed_action_is_not_waited_for(shop, monkeypatch):
         assert (shop.answer(graph, answer)["report"]["recovery"], live.slept) == (None, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["deployment", "config", "dependency"])
 def test_generated_faults_that_go_on_are_never_called_recovered(kind):
     for seed in range(3):

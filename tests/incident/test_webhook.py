@@ -172,6 +172,7 @@ def reports(shop, count):
     return eventually(f"{count} reports are kept", found, shop.folder)
 
 
+@pytest.mark.slow
 def test_requests_are_checked_and_what_was_accepted_is_reported_after_a_kill(shop):
     (port,) = free_ports(1)
     known = {"Authorization": f"Bearer {TOKEN}"}

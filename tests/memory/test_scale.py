@@ -45,6 +45,7 @@ def take_turns(first, second):
     assert len(first("list", user="cy")) == len(second("list", user="cy")) == 51
 
 
+@pytest.mark.slow
 def test_workers_share_a_folder_and_the_second_is_told_to_start_a_server(tmp_path):
     sqlite3.connect(tmp_path / "checkpoints.sqlite").execute("PRAGMA journal_mode=WAL").connection.close()
     with Worker(folder=str(tmp_path)) as first, Worker(folder=str(tmp_path)) as second:

@@ -35,6 +35,7 @@ def test_the_default_model_finds_by_meaning(model_folder, tmp_path):
     assert vector_counts(tmp_path) == [3]  # the same model from a folder shares the collection
 
 
+@pytest.mark.slow
 def test_a_short_thread_and_a_user_without_memories_load_nothing_heavy(tmp_path):
     script = f"""
 import sys

@@ -46,6 +46,7 @@ def use(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(FILES), st.lists(st.tuples(st.integers(0, 1_500), st.integers(0, 9), SCRAPS), max_size=3))
 def test_damaged_files(use, name, edits):
@@ -56,12 +57,14 @@ def test_damaged_files(use, name, edits):
     use(name, text.encode())
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.sampled_from(["when", "withhold", "priority", "variables", "name"]), VALUES, VALUES)
 def test_any_front_matter_on_any_state(use, key, value, role):
     use(FILES[2], f"---\n{key}: {json.dumps(value)}\n---\nAs {{{{ role }}}}.".encode(), {"role": role})
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(VALUES)
 def test_any_json(use, value):

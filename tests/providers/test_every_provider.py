@@ -15,7 +15,7 @@ from tests.providers.agents import Agent, picture
 from tests.providers.ruled import SERVERS
 from tests.support import filler
 
-pytestmark = pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")]
 BUDGET, TURNS = 3_500, 5
 SEEDS = range(int(os.environ.get("PROVIDER_SEEDS", "2")))
 

@@ -133,6 +133,7 @@ def screenshots(count, image):
     return [HumanMessage("Click through."), *(message for pair in zip(calls, results, strict=True) for message in pair)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "image", "left"),
     [(101, (64, 64), 50), (21, (2_100, 8), 10), (36, (860, 860, True), 17)],

@@ -489,6 +489,7 @@ def damaged(draw):
     return saved
 
 
+@pytest.mark.slow
 @settings(max_examples=500, **SEEDED)
 @given(saved=damaged())
 def test_any_damage_is_read_or_refused_by_name(read, saved):

@@ -210,6 +210,7 @@ def damaged(draw):
     return json.dumps(saved, indent=draw(st.sampled_from([None, 1])))
 
 
+@pytest.mark.slow
 @settings(max_examples=400, **SEEDED)
 @given(saved=damaged() | st.binary(max_size=20) | VALUES.map(json.dumps))
 def test_any_file_is_read_or_refused_by_name(read, saved):

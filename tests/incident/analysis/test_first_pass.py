@@ -102,6 +102,7 @@ def test_a_source_that_breaks_midway_is_missing_and_what_it_gave_is_used():
     assert found.suspects and Missing("metrics", "RuntimeError: lost") in found.missing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_generated_incidents_are_solved_with_evidence_that_exists(kind):
     right = 0

@@ -40,6 +40,7 @@ def read(source, service=None):
     return [one for one in found if isinstance(one, LogLine)], [one.reason for one in found if isinstance(one, Missing)]
 
 
+@pytest.mark.slow
 @settings(max_examples=20, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.dictionaries(st.sampled_from([0, 1e-9, 2e-9, 7, 8, 299, 300, 3599, 3600]), st.integers(1, 7), min_size=1))
 def test_lines_that_share_a_time_at_a_pages_edge_are_neither_lost_nor_doubled(loki, crowds):
