@@ -1,1 +1,1 @@
-"""Brings what earlier releases stored to the current formats, as it is read."""
+"""Upgrades what earlier releases stored, as it is read, so that all other code knows only the current formats."""
