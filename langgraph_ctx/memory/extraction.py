@@ -120,7 +120,7 @@ def _candidates(memories: Memories, said: Said, fact: str) -> list[Memory]:
 
 def _compared(ask: Ask, fact: str, known: Sequence[Memory]) -> tuple[str, Memory | None]:
     """The verdict, and the known memory that it is about."""
-    if same := next((memory for memory in known if memory.id == id_of(fact)), None):
+    if same := next((memory for memory in known if id_of(memory.text) == id_of(fact)), None):
         return "same", same
     if not known:
         return "new", None

@@ -10,7 +10,7 @@ from langgraph.store.base import BaseStore
 from langgraph_ctx.errors import ContextError
 from langgraph_ctx.memory.lineage import Given, succeeding, uncited, with_history, without_history, without_thread
 from langgraph_ctx.memory.memory import EXTRACTED, Citation, Memory
-from langgraph_ctx.memory.merging import SAME_MEANING, covers, without_subject, wording
+from langgraph_ctx.memory.merging import without_subject, wording
 from langgraph_ctx.memory.rows import Rows, erase_recalled, owners, owners_in, release_thread, stored
 from langgraph_ctx.messages.entries import hash_of_id
 from langgraph_ctx.search.vectors import Scope, Vectors
@@ -21,7 +21,6 @@ from langgraph_ctx.support.text import checksum, printable
 
 RELEVANT = 0.12  # at the usual importance; the bar is half that for the most important
 HALF_LIFE = 90 * 86_400  # seconds
-RESTATED = Scope("restated", None)  # its vectors are never saved
 RECENCY, IMPORTANCE = 0.25, 0.4  # the most that each takes off a score
 
 
@@ -90,9 +89,9 @@ class Memories:
                 new = replace(new, key=next((memory.key for memory in corrected if memory.key), None))
             if not corrected and not new.key and (echoed := _echoed(new.text, known)):
                 return echoed
-            new = replace(new, id=_free_id(new, known, corrected))
-            same = [memory for memory in known if memory.id == new.id]
-            gone = list({m.id: m for m in (*corrected, *same, *self._restated(new, known))}.values())
+            same = _restated(new, known, corrected)
+            new = replace(new, id=same[0].id if same else _free_id(new, known))
+            gone = list({memory.id: memory for memory in (*corrected, *same)}.values())
             new = succeeding(new, gone, given)
             if given.keeps_history:
                 new = with_history(new, corrected)
@@ -106,17 +105,6 @@ class Memories:
             if changed := [new for memory in stored(self.store, owner) if (new := amended(memory)) != memory]:
                 with leaving_no_trace(self.store):
                     self.change(owner, changed, [])
-
-    def _restated(self, new: Memory, known: Sequence[Memory]) -> list[Memory]:
-        """Memories that the new one says again in full. Two keys name two facts, however alike they read."""
-        covered = [m for m in known if m.id != new.id and not (m.key and new.key) and covers(new.text, m.text)]
-        if not covered:
-            return []
-        # Whole sentences are compared here, and those are not what the index holds.
-        cosines = self._vectors.cosines(RESTATED, new.text, [memory.text for memory in covered], save_from=None)
-        self._vectors.drop(RESTATED)
-        alike = [cosine >= SAME_MEANING for cosine in cosines] if cosines else [False] * len(covered)
-        return [m for m, close in zip(covered, alike, strict=True) if close or covers(m.text, new.text)]
 
     def change(self, owner: str, new: Sequence[Memory], gone: Sequence[Memory]) -> None:
         with self._rows.writing:
@@ -199,14 +187,19 @@ def is_named(memory: Memory, name: str) -> bool:
 def _echoed(text: str, known: Sequence[Memory]) -> Memory | None:
     """The first of several known memories, if the text is only a list of them."""
     lines = [line.lstrip("-* ") for line in text.splitlines() if line.strip()]
-    by_id = {memory.id: memory for memory in known} if len(lines) > 1 else {}
-    return by_id[id_of(lines[0])] if by_id and all(id_of(line) in by_id for line in lines) else None
+    by_words = {id_of(memory.text): memory for memory in known} if len(lines) > 1 else {}
+    return by_words[id_of(lines[0])] if by_words and all(id_of(line) in by_words for line in lines) else None
 
 
-def _free_id(new: Memory, known: Sequence[Memory], corrected: Sequence[Memory]) -> str:
-    """Two keys name two facts even in the same words, as "Oslo" does for both home and birthplace."""
-    taken = any(memory.id == new.id and memory.key and memory not in corrected for memory in known)
-    return checksum(f"{new.id} {new.key.casefold()}", 6) if new.key and taken else new.id
+def _restated(new: Memory, known: Sequence[Memory], corrected: Sequence[Memory]) -> list[Memory]:
+    """Those in the same words. Two keys name two facts even so, as "Oslo" does for both home and birthplace."""
+    words = wording(new.text)
+    return [one for one in known if wording(one.text) == words and (one in corrected or not (one.key and new.key))]
+
+
+def _free_id(new: Memory, known: Sequence[Memory]) -> str:
+    is_taken = any(memory.id == new.id for memory in known)
+    return checksum(f"{new.id} {(new.key or new.text).casefold()}", 6) if is_taken else new.id
 
 
 def id_of(text: str) -> str:

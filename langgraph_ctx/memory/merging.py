@@ -2,7 +2,6 @@
 
 import re
 
-SAME_MEANING = 0.85  # cosine
 _BLOCK = re.compile(r"<ctx_(\w{1,20})>.*?(?:</ctx_\1>|\Z)", re.DOTALL)
 _LABEL = re.compile(r"^\W{0,4}memory [^\n]{1,200}? \([^\n]{1,200}?, \d{4}-\d\d-\d\d\): ", re.MULTILINE)
 # A digest or a recalled block whose tags were left off, from its opening line; and a quoted message.
@@ -36,8 +35,3 @@ def wording(text: str) -> list[str]:
     if words[:2] in (["the", "user"], ["the", "user's"]):
         return words[1:]
     return words or [text]
-
-
-def covers(new: str, old: str) -> bool:
-    """Whether `new` may take the place of `old`. An added word can deny the rest, so only the same wording may."""
-    return wording(new) == wording(old)
