@@ -97,7 +97,10 @@ def identify(message: BaseMessage, taken: Collection[str] = ()) -> Identity:
     id_hash = hash_of_id(message.id or wire)
     while id_hash in taken:
         id_hash = hash_of_id(id_hash)
-    return Identity(id_hash, said_key(id_hash, wire) + checksum(id_hash + wire + _unsent(message), 3), wire)
+    key = said_key(id_hash, wire)
+    if unsent := _unsent(message):
+        key = key[:SAID_DIGITS] + checksum(key + unsent, 3)
+    return Identity(id_hash, key, wire)
 
 
 def identify_all(messages: Sequence[BaseMessage]) -> dict[str, tuple[BaseMessage, Identity]]:
@@ -110,8 +113,8 @@ def identify_all(messages: Sequence[BaseMessage]) -> dict[str, tuple[BaseMessage
 
 
 def said_key(id_hash: str, wire: str) -> str:
-    """The opening of a key. Versions of a message share it if they differ only in what no model reads."""
-    return wire[:WIRE_DIGITS] + checksum(id_hash + wire, 3)
+    """The key of a message that has only what a model reads. Its versions with more share its first `SAID_DIGITS`."""
+    return wire[:WIRE_DIGITS] + checksum(id_hash + wire, 6)
 
 
 def _unsent(message: BaseMessage) -> str:
@@ -119,4 +122,6 @@ def _unsent(message: BaseMessage) -> str:
     filled = {name: fields[name] for name in _UNSENT_FIELDS if fields.get(name)}
     if fields.get("artifact") is not None:
         filled["artifact"] = fields["artifact"]
-    return str(fields.get("status", "")) + (to_json(filled) if filled else "")
+    if fields.get("status") == "error":
+        filled["status"] = "error"
+    return to_json(filled) if filled else ""

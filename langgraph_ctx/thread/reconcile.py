@@ -197,7 +197,7 @@ def _under_known_ids(named: Named, live: Sequence[Entry]) -> Named:
     known, renamed = {entry.id_hash for entry in live}, {}
     for message, identity in named.values():
         alike = [] if identity.id_hash in known else absent.get(identity.wire[:WIRE_DIGITS], [])
-        if same := next((one for one in alike if one.key.startswith(said_key(one.id_hash, identity.wire))), None):
+        if same := next((one for one in alike if not _if_reworded(one, said_key(one.id_hash, identity.wire))), None):
             alike.remove(same)
             identity = Identity(same.id_hash, same.key, identity.wire)
         renamed[identity.id_hash] = (message, identity)
