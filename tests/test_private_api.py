@@ -67,6 +67,15 @@ def test_config_key_send_can_be_called_and_replaced():
     assert one_node(node).compile().invoke({"log": []})["log"] == ["written", "changed"]
 
 
+def test_the_loops_output_of_writes():
+    def node(state, config):
+        private_api.on_streamed_writes(config, lambda writes: [(key, ["changed"]) for key, _ in writes])
+        return {"log": ["returned"]}
+
+    *_, (_, update), (_, state) = one_node(node).compile().stream({"log": []}, stream_mode=["updates", "values"])
+    assert update == {"a": {"log": ["changed"]}} and state["log"] == ["returned"]
+
+
 def test_config_key_call_leads_to_the_running_nodes():
     seen, tools = [], ToolNode([look])
     builder = one_node(lambda state, config: seen.extend(private_api.running_nodes(config))).add_node("tools", tools)
@@ -224,7 +233,7 @@ def test_a_moved_name_breaks_only_the_feature_that_needs_it(tmp_path, monkeypatc
 
 def test_a_run_goes_on_if_only_its_stream_would_suffer(tmp_path, monkeypatch):
     private_api._private.cache_clear()
-    monkeypatch.delattr("langgraph._internal._constants.CONFIG_KEY_SEND")
+    monkeypatch.delattr("langgraph._internal._constants.CONFIG_KEY_TASK_ID")
     app = App(tmp_path, steps(15))
     with pytest.warns(ContextWarning, match="streamed apart"):
         app.say("Audit the ledger.")

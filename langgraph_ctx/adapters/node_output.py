@@ -109,7 +109,7 @@ def join_writes(exchange: Exchange, config: RunnableConfig, key: str, ours: list
 
     warnings = exchange.thread.services.warnings
     with warnings.surviving("A boundary's updates could not be joined to the reply", "They are streamed apart."):
-        private_api.on_writes(config, joined)
+        private_api.on_streamed_writes(config, joined)
 
 
 def _resets(messages: Sequence[Any]) -> bool:

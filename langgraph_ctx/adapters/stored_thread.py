@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -134,9 +134,16 @@ def _forget_user(services: Services, store: BaseStore, user: str, graph: Any) ->
         if said is None:
             _delete_checkpoints(graph, thread)
         elif said and _has_thread(graph, thread):
-            _rewrite_checkpoints(services, graph, thread, _cleaner(deletion.blanking(said), lambda value: value), None)
+            _rewrite_checkpoints(services, graph, thread, _cleaner_of_turns(Archive(store, thread), said), None)
     deletion.forget_user(services, store, user, shares)
     return unclear
+
+
+def _cleaner_of_turns(archive: Archive, said: Collection[str]) -> Cleaner:
+    """A run's input and a tool call on its way to the tool are no messages yet, and are known by their text."""
+    texts = deletion.texts_of(archive, said) - {""}
+    blank = partial(redacted, redact=lambda text: REMOVED if text in texts else text)
+    return replace(_cleaner(deletion.blanking(said), lambda value: value), in_transit=blank)
 
 
 def _cleaner(message: deletion.Rewrite, scalar: Callable[[Any], Any]) -> Cleaner:

@@ -29,6 +29,7 @@ class Cleaner:
     message: Callable[[BaseMessage], BaseMessage]
     scalar: Change
     ours: Change  # for the value of a `ctx` key
+    in_transit: Change | None = None  # in place of `scalar` in LangGraph's own channels: input, `Send`s and interrupts
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, BaseMessage):
@@ -48,7 +49,11 @@ class Cleaner:
         return self.scalar(value)
 
     def of_channel(self, name: str, value: Any) -> Any:
-        return self.ours(value) if name == "ctx" and isinstance(value, dict) else self(value)
+        if name == "ctx" and isinstance(value, dict):
+            return self.ours(value)
+        if self.in_transit and str(name).startswith("__"):
+            return dataclasses.replace(self, scalar=self.in_transit, in_transit=None)(value)
+        return self(value)
 
     def _mapping(self, value: dict[Any, Any]) -> dict[Any, Any]:
         """A value may be known for a secret only by its key, so each plain pair is changed as one."""

@@ -113,11 +113,22 @@ def on_writes(config: "RunnableConfig", change: Callable[[Writes], Writes]) -> N
     """Passes the running node's updates through `change`, once it has returned."""
     with _needed_for("Following a node's updates"):
         key = _private(_CONSTANTS, "CONFIG_KEY_SEND")
-        # Middleware before ours may have copied the config, and the node writes through its task's own.
-        configurable = _loop(config).tasks[_configured(config, "CONFIG_KEY_TASK_ID")].config["configurable"]
-        send = configurable[key]
-    for copied in (configurable, config["configurable"]):
-        copied[key] = lambda writes: send(change(writes))
+        send = config["configurable"][key]
+    config["configurable"][key] = lambda writes: send(change(writes))
+
+
+def on_streamed_writes(config: "RunnableConfig", change: Callable[[Writes], Writes]) -> None:
+    """The same for what the `updates` stream shows of them. It works also where middleware has copied the config."""
+    with _needed_for("Joining a node's updates in the stream"):
+        loop, ours = _loop(config), _configured(config, "CONFIG_KEY_TASK_ID")
+        output = loop.output_writes
+
+    def changed(task: str, writes: Writes, **options: Any) -> None:
+        if task == ours and loop.output_writes is changed:
+            loop.output_writes = output
+        output(task, change(writes) if task == ours else writes, **options)
+
+    loop.output_writes = changed
 
 
 def _loop(config: "RunnableConfig") -> Any:

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.store.base import BaseStore, PutOp
 
 from langgraph_ctx.errors import ContextWarning
-from langgraph_ctx.messages.content import calls, with_calls
+from langgraph_ctx.messages.content import calls, strings, text_of, with_calls
 from langgraph_ctx.messages.entries import identify
 from langgraph_ctx.migrations.threads import OLD_NOTES, old_call_users
 from langgraph_ctx.storage.archive import DERIVED, MANY, MESSAGES, RECORDS, TOOLS, USERS, Archive, message_in
@@ -85,6 +85,12 @@ def forget_user(services: Services, store: BaseStore, user: str, shares: Iterabl
             services.knowledge.withdraw(archive, dict.fromkeys(said, ""))
             _rewrite(services, archive, blanking(said))
         delete(store, [((*USERS, label(user)), archive.name)])
+
+
+def texts_of(archive: Archive, id_hashes: Collection[str]) -> set[str]:
+    """Each text and argument of these messages."""
+    messages = (one for one in map(message_in, archive.scan(MESSAGES)) if one and identify(one).id_hash in id_hashes)
+    return {text for one in messages for text in strings([text_of(one), [call["args"] for call in calls(one)]])}
 
 
 def blanking(id_hashes: Collection[str]) -> Rewrite:

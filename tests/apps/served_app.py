@@ -26,6 +26,11 @@ async def own_threads(ctx, value):
 
 @auth.on.store
 async def operators_only(ctx, value):
+    if ctx.user.identity == "confined":  # as LangGraph's docs have it: each user gets namespaces of their own
+        value["namespace"] = ("confined", *value["namespace"])
+        return True
+    if ctx.user.identity == "storekeeper":
+        return True
     return ctx.user.identity == "operator"
 
 
@@ -42,10 +47,11 @@ def reply(request):
     return "\n".join(message.text for message in request.messages)[-2_000:] if order == "ECHO" else "Noted."
 
 
-def served(budget, **settings):
-    engineer = ContextEngineer(budget, retrieval=Retrieval(embeddings=False), **settings)
+def served(budget, memory=None, **settings):
+    engineer = ContextEngineer(budget, retrieval=Retrieval(embeddings=False, memory=memory), **settings)
     return create_agent(ScriptedModel(reply, keep=0), middleware=[engineer.middleware()])
 
 
 chat_12000, chat_128000 = served(12_000), served(128_000)
-compacting = served(12_000, compaction=Compaction(keep_channel=False))
+remembering = served(12_000, memory=True)
+compacting = served(12_000, memory=True, compaction=Compaction(keep_channel=False))

@@ -28,7 +28,7 @@ TURNS, TURNS_IN_A_WINDOW = 12, 5
 def url(tmp_path_factory):
     folder, (port,) = tmp_path_factory.mktemp("served"), free_ports(1)
     shutil.copy(Path(__file__).with_name("served_app.py"), folder)
-    graphs = {name: f"./served_app.py:{name}" for name in ("chat_12000", "chat_128000", "compacting")}
+    graphs = {name: f"./served_app.py:{name}" for name in ("chat_12000", "chat_128000", "compacting", "remembering")}
     settings = {"dependencies": ["."], "graphs": graphs, "auth": {"path": "./served_app.py:auth"}}
     (folder / "langgraph.json").write_text(json.dumps(settings))
     command = [BIN / "langgraph", "dev", "--no-browser", "--no-reload", "--host", "127.0.0.1", "--port", port]
@@ -119,12 +119,14 @@ def test_forged_state_and_a_claimed_user_id_reach_nothing_of_another_user(url):
     forger.client.threads.update_state(forger.thread, {"ctx": state["ctx"], "messages": kept}, as_node="model")
     claim = {"config": {"configurable": {"user_id": "cy"}}}
     assert RULE not in forger.say("OPEN m3", **claim) + forger.say("ECHO Which account is never closed?", **claim)
-    assert "Quince" not in Chat(url, "eve").say("ECHO What is the cat called?", context={"user_id": "cy"})
-    assert "Quince" in Chat(url, "cy").say("ECHO What is the cat called?", context={"user_id": "eve"})
+    assert "Quince" not in Chat(url, "eve", "remembering").say(
+        "ECHO What is the cat called?", context={"user_id": "cy"}
+    )
+    assert "Quince" in Chat(url, "cy", "remembering").say("ECHO What is the cat called?", context={"user_id": "eve"})
 
 
 def test_inspect_reads_a_server_under_its_auth(url):
-    chat = Chat(url, "di")
+    chat = Chat(url, "di", "compacting")
     chat.say("Help me with my accounts.")
 
     def inspect(*options):
@@ -135,3 +137,34 @@ def test_inspect_reads_a_server_under_its_auth(url):
     assert "Help me with my accounts." in inspect("--header", "Authorization: Bearer operator")
     assert "answered 403" in inspect("--header", "Authorization: Bearer di")
     assert "Use credentials" in inspect() and "NAME: VALUE" in inspect("--header", "operator")
+
+
+def test_by_default_the_servers_store_gets_no_text_and_no_memory(url):
+    chat = Chat(url, "flo")
+    chat.say("My salary is 91000.")
+    assert "switched off" in chat.say("REMEMBER The salary is 91000.")
+    assert "91000" in chat.fill(turns=7).say("OPEN m1")
+    chat.client.runs.wait(None, "chat_12000", input={"messages": ["My salary is 91000."]})
+    rows = Chat(url, "operator").client.store.search_items([], limit=100_000)["items"]
+    assert chat.records() and "91000" not in json.dumps(rows, default=str)
+
+
+def test_forget_raises_where_the_server_would_let_it_delete_nothing(url):
+    chat, engineer = Chat(url, "gus", "compacting"), ContextEngineer(12_000)
+    chat.say("Help me with my accounts.")
+    with pytest.raises(ContextError, match="nothing was deleted"):
+        engineer.forget(thread=chat.thread, graph=Chat(url, "confined").remote)
+    with pytest.raises(ContextError, match="answered 409 for thread"):
+        engineer.forget(thread=chat.thread, graph=Chat(url, "storekeeper").remote, checkpoints=True)
+    assert chat.records() and chat.reloaded()
+
+    chat.client.threads.delete(chat.thread)
+    engineer.forget(user="gus", graph=Chat(url, "operator").remote, checkpoints=True)
+    assert chat.records() == [] and Chat(url, "operator").client.threads.search(ids=[chat.thread]) == []
+
+
+def test_scrub_says_so_if_the_server_keeps_earlier_checkpoints(url):
+    chat = Chat(url, "hal", "compacting").fill(turns=7)
+    with pytest.raises(ContextError, match="did not delete its earlier checkpoints"):
+        ContextEngineer(12_000).scrub(Chat(url, "operator", "compacting").remote, chat.config, "accounts")
+    assert chat.reloaded()[0] == "Help me with my [removed]." and "my accounts" not in chat.say("OPEN m1")

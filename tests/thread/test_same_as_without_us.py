@@ -187,7 +187,7 @@ class Walk:
     def fork(self):
         added = self.said(AIMessage)
         for side, config in zip(self.sides, self.random.choice(self.rests), strict=True):
-            side.threads.sort(key=lambda thread: thread == config["configurable"]["thread_id"])  # noqa: B023
+            side.threads.sort(key=lambda thread: thread == config["configurable"]["thread_id"])
             side.update({"messages": [added.model_copy()]}, config)
 
     def travel(self):

@@ -1,0 +1,63 @@
+"""`engineer.bind` on its own, whose state hangs from its replies."""
+
+import asyncio
+
+import pytest
+from langchain_core.messages import HumanMessage
+
+from langgraph_ctx import ContextEngineer
+from langgraph_ctx.testing import ScriptedModel, tool_call
+from tests.support import WORDS_ALONE, filler, look, steps, text
+
+pytestmark = pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
+
+CONFIG = {"configurable": {"thread_id": "t"}, "recursion_limit": 1_000}
+
+
+def test_two_chats_through_bind_that_open_alike_share_nothing(tmp_path):
+    def reply(request):
+        is_anns_first = "Ann" in request.messages[0].text and len(request.messages) == 2
+        return tool_call("ctx_note", key="debt", text="4,200 euros") if is_anns_first else steps(1)[0]
+
+    engineer, model = ContextEngineer(2000, storage=tmp_path, retrieval=WORDS_ALONE), ScriptedModel(reply)
+    tools = {one.name: one for one in (look, *engineer.tools)}
+    bound = engineer.bind(model, list(tools.values()))
+    chats = [[("system", f"You serve {name}."), ("user", "Review the file.")] for name in ("Bob", "Ann")]
+    for _ in range(12):
+        for messages in chats:
+            messages.append(bound.invoke(messages, CONFIG))
+            messages += [tools[call["name"]].invoke(call, CONFIG) for call in messages[-1].tool_calls]
+    assert "<ctx_notes>\ndebt: 4,200" in text(model.requests[-1])
+    assert not any("4,200" in text(request) for request in model.requests[::2])
+
+
+def test_a_history_that_is_rebuilt_each_turn_keeps_its_cache_and_is_stored_once(tmp_path):
+    def run(folder, rebuilds):
+        said, records = [], []
+        for turn in range(20):
+            engineer = ContextEngineer(2500, storage=folder, retrieval=WORDS_ALONE, on_record=records.append)
+            said.append(HumanMessage(f"turn {turn}; {filler(turn)}"))
+            given = [type(one)(one.text) for one in said] if rebuilds else said
+            said.append(engineer.bind(ScriptedModel(["Noted."])).invoke(given, CONFIG))
+        originals = {part.original or part.key for record in records for part in record.parts if part.handle}
+        return [record.cache_break for record in records], len(originals)
+
+    assert run(tmp_path / "rebuilt", True) == run(tmp_path / "kept", False)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_stream_that_fails_midway_is_recorded_as_a_failure(tmp_path, mode):
+    class Breaking(ScriptedModel):
+        def _stream(self, *args, **kwargs):
+            yield next(super()._stream(*args, **kwargs))
+            raise ConnectionError("the line dropped")
+
+    engineer = ContextEngineer(1500, storage=tmp_path, retrieval=WORDS_ALONE)
+    bound = engineer.bind(Breaking(["Half an answer."]))
+
+    async def read():
+        return [chunk async for chunk in bound.astream("Hello.", CONFIG)]
+
+    with pytest.raises(ConnectionError):
+        list(bound.stream("Hello.", CONFIG)) if mode == "sync" else asyncio.run(read())
+    assert [record.error for record in engineer.records("t")] == ["ConnectionError: the line dropped"]

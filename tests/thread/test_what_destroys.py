@@ -1,0 +1,206 @@
+"""`scrub` and `forget` take all that they are asked to, and nothing else."""
+
+import asyncio
+import operator
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import tool
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
+
+from langgraph_ctx import Compaction, ContextEngineer, DeltaMessagesState
+from langgraph_ctx.testing import ScriptedModel, tool_call
+from tests.support import WAYS, WORDS_ALONE, App, chat, filler, stored_bytes, text
+
+pytestmark = pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
+
+SECRET = "marmalade-4471"
+CONFIG = {"configurable": {"thread_id": "t"}}
+
+
+class Shown(TypedDict):
+    messages: Annotated[list, TranscriptChannel(list)]
+
+
+@pytest.fixture
+def sqlite_saver(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "checkpoints.sqlite", check_same_thread=False)) as connection:
+        yield SqliteSaver(connection)
+
+
+def everything_in(saver):
+    return repr(list(saver.list(None)))
+
+
+def scrubbed_everywhere(app):
+    app.say("Help me with my accounts.")
+    app.say(f"Always use the passphrase {SECRET}.")
+    app.graph.update_state(app.config(), {"ctx_notes": {"keys": SECRET}})
+    chat(app, 8)
+    history = [state.config for state in app.graph.get_state_history(app.config())]
+    before = [[one.text for one in app.engineer.transcript(app.graph, config)] for config in history[::5]]
+
+    app.engineer.scrub(app.graph, app.config(), SECRET)
+    assert SECRET not in everything_in(app.saver)
+    assert [state.config for state in app.graph.get_state_history(app.config())] == history
+    after = [[one.text for one in app.engineer.transcript(app.graph, config)] for config in history[::5]]
+    assert after == [[words.replace(SECRET, "[removed]") for words in messages] for messages in before]
+    for config in (history[0], history[len(history) // 2]):
+        app.graph.invoke({"messages": ["Which passphrase?"]}, config)
+        assert "passphrase [removed]" in app.seen and SECRET not in app.seen
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_after_a_scrub_no_checkpoint_and_no_file_has_the_secret(tmp_path, sqlite_saver, way):
+    scrubbed_everywhere(App(tmp_path / "context", way=way, saver=sqlite_saver))
+    assert SECRET.encode() not in stored_bytes(tmp_path)
+
+
+def test_a_scrub_rewrites_checkpoints_that_postgres_would_not_write_over(tmp_path, postgres):
+    with PostgresSaver.from_conn_string(postgres) as saver:
+        saver.setup()
+        scrubbed_everywhere(App(tmp_path, saver=saver, compaction=Compaction(keep_channel=True)))
+
+
+@pytest.mark.parametrize("schema", [DeltaMessagesState, Shown])
+def test_a_scrub_reaches_channels_that_store_only_changes(tmp_path, schema):
+    app = App(tmp_path)
+    app.graph = create_agent(app.model, middleware=[app.engineer.middleware()], state_schema=schema)
+    app.graph.checkpointer = app.saver
+    scrubbed_everywhere(app)
+
+
+@dataclass
+class Login:
+    password: str
+
+
+class Account(MessagesState):
+    logins: Annotated[list, operator.add]
+
+
+@tool
+def unlock(phrase: str) -> str:
+    """Unlock the vault."""
+    return f"{interrupt(f'Use {phrase}?')} {phrase}"
+
+
+def test_a_scrub_reaches_subgraphs_interrupts_and_the_apps_own_state_and_the_run_resumes(tmp_path):
+    engineer, saver = ContextEngineer(1500, storage=tmp_path, retrieval=WORDS_ALONE), InMemorySaver()
+    model = ScriptedModel([tool_call("unlock", phrase=SECRET), "Open."])
+    agent = create_agent(model, [unlock], middleware=[engineer.middleware()])
+    graph = StateGraph(Account).add_node("inner", agent).add_edge(START, "inner").compile(saver)
+    graph.invoke({"messages": [f"Unlock it with {SECRET}."], "logins": [Login(SECRET)]}, CONFIG)
+
+    engineer.scrub(graph, CONFIG, SECRET)
+    assert SECRET not in everything_in(saver) and SECRET.encode() not in stored_bytes(tmp_path)
+    assert graph.get_state(CONFIG).interrupts[0].value == "Use [removed]?"
+    state = graph.invoke(Command(resume="Yes."), CONFIG)
+    assert [one.text for one in state["messages"][-2:]] == ["Yes. [removed]", "Open."]
+    assert state["logins"] == [Login("[removed]")]
+
+
+def test_a_scrub_that_is_cut_off_while_it_writes_loses_nothing_and_can_be_run_again(tmp_path):
+    class Failing(InMemorySaver):
+        puts_left = None
+
+        def put(self, config, *rest):
+            if self.puts_left is not None and config["configurable"]["thread_id"] == "t":
+                self.puts_left -= 1
+                if self.puts_left < 0:
+                    raise ConnectionError
+            return super().put(config, *rest)
+
+    app = App(tmp_path, saver=Failing())
+    app.say(f"Use {SECRET}.")
+    chat(app, 8)
+    before, app.saver.puts_left = app.transcript(), 5
+    with pytest.raises(ConnectionError):
+        app.engineer.scrub(app.graph, app.config(), SECRET)
+    app.saver.puts_left = None
+    app.engineer.scrub(app.graph, app.config(), SECRET)
+    assert app.transcript()[1:] == before[1:] and SECRET not in everything_in(app.saver)
+    assert {saved.config["configurable"]["thread_id"] for saved in app.saver.list(None)} == {"t"}
+
+
+def test_a_scrub_with_an_async_checkpointer(tmp_path):
+    async def run():
+        async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "checkpoints.sqlite")) as saver:
+            app = App(tmp_path / "context", saver=saver)
+            for words in (f"Use {SECRET}.", *map(filler, range(8))):
+                await app.graph.ainvoke({"messages": [words]}, CONFIG)
+            await app.engineer.ascrub(app.graph, CONFIG, SECRET)
+            assert SECRET.encode() not in stored_bytes(tmp_path)
+            return await app.engineer.atranscript(app.graph, CONFIG)
+
+    transcript = asyncio.run(run())
+    assert len(transcript) == 18 and transcript[0].text == "Use [removed]."
+
+
+@pytest.mark.parametrize("way", WAYS[:3])
+def test_of_a_shared_thread_only_the_users_own_turns_are_forgotten(tmp_path, way):
+    def reply(request):
+        last = request.messages[-1].text
+        return tool_call("look", what="quince") if "quince jam" in last else f"About {last[:14]}"
+
+    app = App(tmp_path, reply, way)
+    app.say("Bob plans the offsite.", user="bob")
+    app.say(["Always bring quince jam."], user="ann")
+    chat(app, 8, user="bob")
+    before = [one.text for one in app.transcript()]
+    assert "quince" in app.seen
+
+    app.engineer.forget(user="ann", graph=app.graph, checkpoints=True)
+    assert b"quince" not in stored_bytes(tmp_path) and "quince" not in everything_in(app.saver)
+    assert [one.text for one in app.transcript()] == [*before[:2], *["[removed]"] * 4, *before[6:]]
+    app.say("Go on.", user="bob")
+    app.check()
+    assert "quince" not in app.seen
+
+
+def test_forgetting_a_user_spares_whoever_has_their_old_threads_id(tmp_path):
+    app = App(tmp_path)
+    app.say("Ann likes quince.", user="ann")
+    app.saver.delete_thread("t")
+    app.say("Carol likes plums.", user="carol")
+    chat(app, 8, user="carol")
+    before = app.transcript()
+    app.engineer.forget(user="ann", graph=app.graph, checkpoints=True)
+    assert app.transcript() == before and b"quince" not in stored_bytes(tmp_path)
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_new_chat_under_a_deleted_threads_id_inherits_nothing(tmp_path, nested, durability):
+    engineer, saver = ContextEngineer(2000, storage=tmp_path, retrieval=WORDS_ALONE), InMemorySaver()
+    script = [tool_call("ctx_note", key="health", text="Clinic on Friday"), tool_call("ctx_remember", text="PIN 7391")]
+    model = ScriptedModel(script, default="Noted.")
+    graph = create_agent(model, middleware=[engineer.middleware()], checkpointer=None if nested else saver)
+    if nested:
+        graph = StateGraph(MessagesState).add_node("inner", graph).add_edge(START, "inner").compile(saver)
+
+    def say(words, name):
+        graph.invoke({"messages": [HumanMessage(words, id=name)]}, CONFIG, durability=durability)
+
+    say("Hello", "1")
+    say("What is the PIN?", "2")
+    assert len(engineer.records("t")) == 4 and len(engineer.memory.list(thread="t")) == 1
+    saver.delete_thread("t")
+    engineer.memory.add("The new chat is about parking.", thread="t")
+    say("Hello", "1")
+    say("What is the PIN?", "2")
+    assert "7391" not in text(model.requests[-1]) and "Clinic" not in text(model.requests[-1])
+    assert len(engineer.records("t")) == 2 and [one.source for one in engineer.memory.list(thread="t")] == ["app"]
+    engineer.forget(thread="t")
+    assert b"7391" not in stored_bytes(tmp_path)
