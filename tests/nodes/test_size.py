@@ -40,7 +40,8 @@ def test_any_huge_result_is_shrunk_once_and_archived_whole(tmp_path, kind):
     assert tokens(app.requests[1].messages[-1].content) <= 750
     app.graph.update_state(app.config(), app.engineer.boundary())
     app.say("Go on.")
-    assert len(str(app.channel())) < 10_000 and app.transcript()[2].content == HOSTILE[kind]
+    checkpointed = HOSTILE[kind].encode(errors="replace").decode()  # A checkpointer stores a lone surrogate as "?".
+    assert len(str(app.channel())) < 10_000 and app.transcript()[2].content == checkpointed
 
 
 def test_a_result_under_a_quarter_of_the_room_is_left_alone(tmp_path):
