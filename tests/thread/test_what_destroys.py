@@ -13,7 +13,6 @@ from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -68,6 +67,8 @@ def test_after_a_scrub_no_checkpoint_and_no_file_has_the_secret(tmp_path, sqlite
 
 
 def test_a_scrub_rewrites_checkpoints_that_postgres_would_not_write_over(tmp_path, postgres):
+    from langgraph.checkpoint.postgres import PostgresSaver  # an extra, which .ci/check-install does without
+
     with PostgresSaver.from_conn_string(postgres) as saver:
         saver.setup()
         scrubbed_everywhere(App(tmp_path, saver=saver, compaction=Compaction(keep_channel=True)))
