@@ -87,8 +87,7 @@ def check(target: str, config: RunnableConfig) -> tuple[int, int, list[str]]:
         first: dict[str, Any] = {}
         for saved in reversed(list(agent.checkpointer.list(config))):
             for message in saved.checkpoint["channel_values"].get("messages", ()):
-                if "lc_source" not in message.additional_kwargs:  # the digest is no message of the app's
-                    first.setdefault(message.id, message.content)
+                first.setdefault(message.id, message.content)
         transcript = engineer.transcript(agent, config)
         boundaries = sum(bool(record.boundary) for record in engineer.records(config["configurable"]["thread_id"]))
     times, found = Counter(m.id for m in transcript), {m.id: m.content for m in transcript}

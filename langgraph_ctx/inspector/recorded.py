@@ -37,7 +37,7 @@ class Recorded:
 
     name: str
     records: list[Record]
-    messages: dict[str, BaseMessage]  # by key; what the app has deleted is missing
+    messages: dict[str, BaseMessage]  # by key; what was deleted or never stored is missing
     tools: dict[str, list[Any]]
 
     @cached_property

@@ -153,12 +153,16 @@ def test_an_apps_own_sqlite_store_is_read_and_left_as_it_was(report, tmp_path):
     assert file.read_bytes() == before and list(tmp_path.iterdir()) == [file]
 
 
-def test_text_that_the_app_removed_is_not_shown(run, tmp_path):
+def test_a_call_shows_what_it_was_sent_after_an_edit_but_not_after_a_scrub(run, tmp_path):
     app = App(tmp_path / "store")
     app.say([HumanMessage("My card is 4111.", id="card")])
     app.graph.update_state(app.config(), {"messages": [HumanMessage("My card is [gone].", id="card")]})
     app.say("Go on.")
-    assert "no longer in the archive" in run(tmp_path / "store", "--call", 1)[1]
+    assert "My card is 4111." in run(tmp_path / "store", "--call", 1)[1]
+    assert "My card is [gone]." in run(tmp_path / "store", "--call", 2)[1]
+
+    app.engineer.scrub(app.graph, app.config(), "4111")
+    assert "My card is [removed]." in run(tmp_path / "store", "--call", 1)[1]
     run(tmp_path / "store", "--html", tmp_path / "page.html")
     assert "card is 4111" not in (tmp_path / "page.html").read_text()
 

@@ -35,7 +35,7 @@ def test_add_correct_search_export_and_forget(run, tmp_path):
     assert run("search", "weather", "--user", "ann", *WORDS) == (0, "", "Nothing matches.\n")
     exported = [json.loads(line) for line in run("export")[1].splitlines()]
     assert exported == json.loads(run("list", "--json")[1])
-    assert [(row["format"], row["user"]) for row in exported] == [(1, "ann"), (1, "bob"), (1, "bob")]
+    assert [(row["format"], row["user"]) for row in exported] == [(2, "ann"), (2, "bob"), (2, "bob")]
 
     assert run("forget", "home", "--user", "ann")[:2] == (0, "Forgot 1 memory.\n")
     assert run("forget", "--all", "--user", "bob")[:2] == (0, "Forgot 2 memories.\n")

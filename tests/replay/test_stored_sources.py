@@ -168,8 +168,7 @@ def test_what_pruning_took_is_said_to_be_missing(tmp_path):
         saver.conn.commit()
     [found], told = read(tmp_path / "chat.db")
     assert f"up to {len(whole) - len(found.messages)} of the messages" in told
-    assert "replayed shortened (1)" in told
-    assert not any("<ctx_digest>" in message.text for message in found.messages)
+    assert found.messages[0].text == whole[0].text and all(one in said(whole) for one in said(found.messages))
 
 
 def test_earlier_checkpoints_do_not_undo_a_scrub(tmp_path):
@@ -179,8 +178,27 @@ def test_earlier_checkpoints_do_not_undo_a_scrub(tmp_path):
         app.say("My code is quince-77.")
         chat(app)
         app.engineer.scrub(app.graph, app.config(), "quince-77")
+        whole = app.transcript()
     [found], told = read(tmp_path / "chat.db")
-    assert "quince-77" not in str(found.messages) and "not whole" in told
+    assert "quince-77" not in str(found.messages)
+    assert said(found.messages) == said(whole) and "not whole" not in told
+
+
+@pytest.mark.parametrize("storage", [".", "elsewhere"])
+@pytest.mark.parametrize("later_turns", [0, 1, 12])
+def test_a_checkpointed_thread_has_the_apps_changes_to_evicted_messages(tmp_path, storage, later_turns):
+    with saving(tmp_path / "chat.db") as saver:
+        app = App(tmp_path / storage, saver=saver)
+        for number in range(3):
+            app.say([HumanMessage(f"Draft {number}.", id=f"u{number}")])
+        chat(app)
+        app.graph.update_state(app.config(), {"messages": [HumanMessage("Edited.", id="u1")]})
+        app.graph.update_state(app.config(), app.engineer.remove("u2"))
+        chat(app, later_turns)
+        whole = app.transcript()
+    [found], told = read(tmp_path / "chat.db")
+    assert "Edited." in str(whole) and "Draft 2." not in str(whole)
+    assert said(found.messages) == said(whole) and "not whole" not in told
 
 
 class Listed(TypedDict):
