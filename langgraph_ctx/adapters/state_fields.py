@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, convert_to_messages, messages_from_dict
 from langchain_core.runnables import RunnableConfig
 
 from langgraph_ctx.errors import ContextError
@@ -37,6 +37,13 @@ def messages_of(state: Any, key: str) -> list[BaseMessage]:
 def as_messages(value: Any) -> list[BaseMessage]:
     values = value if isinstance(value, list) else [value]
     return [one if isinstance(one, BaseMessage) else convert_to_messages([one])[0] for one in values]
+
+
+def from_server(message: Any) -> BaseMessage:
+    """A message as a LangGraph Server gives it, in JSON."""
+    if isinstance(message, dict) and "type" in message:
+        return messages_from_dict([{"type": message["type"], "data": message}])[0]
+    return as_messages([message])[0]
 
 
 def whole_state(settings: Settings, config: RunnableConfig, state: Any) -> Any:

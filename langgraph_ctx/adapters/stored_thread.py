@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import BaseMessage, messages_from_dict
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
 from langgraph_ctx.adapters.run import channel_since, running, user_of
-from langgraph_ctx.adapters.state_fields import as_messages
+from langgraph_ctx.adapters.state_fields import as_messages, from_server
 from langgraph_ctx.compress.views import SHORTENED
 from langgraph_ctx.errors import ContextError, ContextWarning
 from langgraph_ctx.messages.content import text_of
@@ -53,7 +53,7 @@ def transcript(services: Services, graph: Any, config: RunnableConfig, values: A
         site = replace(site, store=_store_of(services, graph))  # a server's users may not be let read it
     if saver := _saver_of(graph):
         site = replace(site, channel_since=partial(channel_since, saver, config, key))
-    messages = list(map(_from_server, given)) if _is_remote(graph) else as_messages(given)
+    messages = list(map(from_server, given)) if _is_remote(graph) else as_messages(given)
     return transcript_of(Thread(services, site, messages, state))
 
 
@@ -173,7 +173,7 @@ def _rewrite_checkpoints(services: Services, graph: Any, thread: str, cleaner: C
 def _rewrite_served(services: Services, graph: Any, thread: str, cleaner: Cleaner, as_node: str | None) -> None:
     """A server lets nobody change a checkpoint. So it is given a clean one, and the earlier ones are deleted."""
     values, key = graph.get_state(_latest(thread)).values, services.settings.messages_key
-    given = map(_from_server, values.get(key, ()))
+    given = map(from_server, values.get(key, ()))
     notes, ctx = values.get("ctx_notes") or {}, cleaner.ours(values.get("ctx") or {})
     update = {
         key: [clean for message in given if (clean := cleaner(message)) is not message],
@@ -233,12 +233,6 @@ def _thread_id(config: RunnableConfig) -> str:
 
 def _latest(thread: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread, "checkpoint_ns": ""}}
-
-
-def _from_server(message: Any) -> BaseMessage:
-    if isinstance(message, dict) and "type" in message:
-        return messages_from_dict([{"type": message["type"], "data": message}])[0]
-    return as_messages([message])[0]
 
 
 def _as_function(secret: Secret) -> Redact:

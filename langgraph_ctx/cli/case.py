@@ -36,12 +36,19 @@ def case(
     from langgraph_ctx.evaluation.capture import case_from
     from langgraph_ctx.evaluation.case_writing import add_case, as_yaml
     from langgraph_ctx.evaluation.cases import load_cases
-    from langgraph_ctx.inspector.recorded import newest_threads, one_thread, open_storage, read_thread
+    from langgraph_ctx.inspector.recorded import (
+        newest_threads,
+        one_thread,
+        open_storage,
+        read_thread,
+        with_servers_messages,
+    )
     from langgraph_ctx.reports.terminal import inert
 
     given = _given(values or [])
     with open_storage(storage, header or ()) as store:
         recorded = read_thread(store, one_thread(thread, newest_threads(store)))
+    [recorded] = with_servers_messages([recorded], storage, header or ())
     found = case_from(recorded, recorded.number(call))
     made = {"id": "", **given, **found, **given, **({"id": name} if name else {})}  # what to expect stands first
     (loaded,) = load_cases([made])

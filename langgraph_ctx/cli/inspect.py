@@ -34,7 +34,13 @@ def inspect(
     """
     from langgraph_ctx.cli.progress import progress
     from langgraph_ctx.inspector.inspection import Inspection, plain_json
-    from langgraph_ctx.inspector.recorded import newest_threads, one_thread, open_storage, read_thread
+    from langgraph_ctx.inspector.recorded import (
+        newest_threads,
+        one_thread,
+        open_storage,
+        read_thread,
+        with_servers_messages,
+    )
     from langgraph_ctx.inspector.server_cache import CAPACITY
     from langgraph_ctx.providers.prices import Prices, Rates
     from langgraph_ctx.reports.inspect import show_call, show_summary
@@ -53,6 +59,7 @@ def inspect(
                 threads.append(read_thread(store, name))
                 if len(names) > 1:
                     advance()
+    threads = with_servers_messages(threads, storage, header or ())
     inspection = Inspection(threads, pricing, cache_tokens or CAPACITY, len(stored) if thread is None else 1)
     number = None if call is None else threads[0].number(call)
     if html:

@@ -22,7 +22,8 @@ def case_from(thread: Recorded, number: int) -> dict[str, Any]:
     keys = _keys(thread, number - 1)
     messages = [plain(thread.messages[key]) for key in keys if key in thread.messages]
     if not messages:
-        raise ContextError(f"The messages of call {number} are no longer in the archive, so no case can be made.")
+        lack = "no longer in the archive" if thread.has_text else "neither stored nor readable on a server"
+        raise ContextError(f"The messages of call {number} are {lack}, so no case can be made.")
     if len(messages) < len(keys):
         gone = len(keys) - len(messages)
         warnings.warn(f"The case lacks {gone:,} message(s) that the app deleted.", ContextWarning, stacklevel=2)

@@ -10,6 +10,7 @@ from langgraph_ctx.messages.content import readable
 from langgraph_ctx.storage.records import Record, Sent
 
 LEAD, TAIL = 80, 160  # characters shown before and after the first difference
+_UNKNOWN = "[Its text is not stored.]"
 _RIVALS = 20  # forks and retries of one call that are compared
 
 
@@ -72,11 +73,8 @@ def _tool_changes(before: Sequence[Any], after: Sequence[Any]) -> dict[str, list
 def _first_difference(thread: Recorded, before: Record, after: Record, at: int) -> dict[str, Any] | None:
     if at == len(before.parts):
         return None
-    found = (
-        thread.messages.get(record.parts[at].key) if at < len(record.parts) else None for record in (before, after)
-    )
-    old, new = (readable(message) if message else "" for message in found)
-    cut = _shared(old, new)
+    old, new = (_text_at(thread, record, at) for record in (before, after))
+    cut = 0 if _UNKNOWN in (old, new) else _shared(old, new)
     return {
         "place": at,
         "character": cut,
@@ -84,3 +82,10 @@ def _first_difference(thread: Recorded, before: Record, after: Record, at: int) 
         "before": old[cut : cut + TAIL],
         "after": new[cut : cut + TAIL],
     }
+
+
+def _text_at(thread: Recorded, record: Record, at: int) -> str:
+    if at >= len(record.parts):
+        return ""
+    message = thread.messages.get(record.parts[at].key)
+    return readable(message) if message else _UNKNOWN

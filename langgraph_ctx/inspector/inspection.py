@@ -28,6 +28,7 @@ from langgraph_ctx.storage.archive import GONE
 from langgraph_ctx.storage.records import Record, Sent
 
 REPORT_FORMAT = 1
+NOT_STORED = "[Not stored. On a LangGraph Server, only messages that can be read from the thread's state are shown.]"
 
 
 class Explained:
@@ -44,7 +45,8 @@ class Explained:
         return [self._figures(number, record) for number, record in enumerate(self.thread.records, 1)]
 
     def summary(self) -> dict[str, Any]:
-        return {"thread": self.thread.name, "totals": _totals(self.calls), "calls": self.calls}
+        thread = self.thread
+        return {"thread": thread.name, "has_text": thread.has_text, "totals": _totals(self.calls), "calls": self.calls}
 
     def changes(self, number: int) -> dict[str, Any] | None:
         if (previous := self._previous[number - 1]) is None:
@@ -67,8 +69,11 @@ class Explained:
         return f"{altered}; {kept}" if altered else kept
 
     def message(self, key: str) -> dict[str, Any]:
-        found = self.thread.messages.get(key)
-        return _as_sent(found) if found else {"role": "user", "content": GONE, "missing": True}
+        if found := self.thread.messages.get(key):
+            return _as_sent(found)
+        if self.thread.has_text:
+            return {"role": "user", "content": GONE, "missing": True}
+        return {"role": "unknown", "content": NOT_STORED, "missing": True}
 
     def detail(self, number: int) -> dict[str, Any]:
         """All that is known of one call, with its text."""
@@ -81,6 +86,7 @@ class Explained:
         return {
             "format": REPORT_FORMAT,
             "thread": self.thread.name,
+            "has_text": self.thread.has_text,
             **self.calls[number - 1],
             "prices": self._prices.source(),
             "changes": changed,

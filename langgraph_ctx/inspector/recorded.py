@@ -1,7 +1,7 @@
 """Reads an app's records, and the messages that they point at, without writing anything."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +12,11 @@ from langchain_core.messages import BaseMessage
 from langgraph.store.base import BaseStore, GetOp, Item, Op, Result
 from pydantic import TypeAdapter
 
+from langgraph_ctx.adapters.state_fields import from_server
 from langgraph_ctx.errors import ContextError, cause
+from langgraph_ctx.messages.entries import identify_all
 from langgraph_ctx.storage import served
-from langgraph_ctx.storage.archive import Archive, threads
+from langgraph_ctx.storage.archive import TOOLS, Archive, threads
 from langgraph_ctx.storage.encryption import decrypting
 from langgraph_ctx.storage.folder import STORE_FILE
 from langgraph_ctx.storage.postgres import SCHEMES, open_postgres
@@ -39,6 +41,7 @@ class Recorded:
     records: list[Record]
     messages: dict[str, BaseMessage]  # by key; what was deleted or never stored is missing
     tools: dict[str, list[Any]]
+    has_text: bool = True  # whether the store was given any: by default a LangGraph Server's is not
 
     @cached_property
     def handles(self) -> dict[str, str]:
@@ -74,15 +77,19 @@ def _opened(storage: str, headers: Sequence[str]) -> Iterator[BaseStore]:
         with open_postgres(storage, read_only=True) as store:
             yield _BySearch(store)
     elif storage.startswith(served.SCHEMES):
-        from langgraph_sdk import get_sync_client
-
-        with get_sync_client(url=storage, headers=dict(map(_header, headers))) as client:
+        with _client(storage, headers) as client:
             yield _BySearch(served.ServedStore(client))
     elif "://" in storage:
         raise ContextError(f"A {storage.partition('://')[0]}:// URL cannot be read. {_WHAT_TO_GIVE}")
     else:
         with _sqlite(Path(storage).expanduser()) as store:
             yield store
+
+
+def _client(url: str, headers: Sequence[str]) -> Any:
+    from langgraph_sdk import get_sync_client
+
+    return get_sync_client(url=url, headers=dict(map(_header, headers)))
 
 
 def _header(line: str) -> tuple[str, str]:
@@ -156,12 +163,43 @@ def read_thread(store: BaseStore, thread: str, name: str | None = None) -> Recor
         records = archive.records()
         for record in records:
             _check(record)
-        keys = {key for record in records for part in record.parts for key in (part.key, part.original)}
-        keys.update(event.get("key") or "" for record in records for event in record.events)
-        keys.update(record.reply or "" for record in records)
-        with_tools = {record.tools: record for record in records}
-        tools = {key: archive.request(replace(record, parts=[])).tools for key, record in with_tools.items()}
-        return Recorded(name or thread, records, archive.messages(keys - {""}), tools)
+        tools = archive.get(TOOLS, [record.tools for record in records])  # with text, even an empty list is stored
+        schemas = {record.tools: tools.get(record.tools, []) for record in records}
+        return Recorded(name or thread, records, archive.messages(_keys(records)), schemas, has_text=bool(tools))
+
+
+def with_servers_messages(threads: Sequence[Recorded], storage: str, headers: Sequence[str]) -> list[Recorded]:
+    """Where a server's store has only records, the messages that they name are taken from each thread's state."""
+    if not storage.startswith(served.SCHEMES):
+        return list(threads)
+    with _client(storage, headers) as client:
+        return [
+            thread if thread.has_text else _with_messages(thread, served.state_values(client, thread.name))
+            for thread in threads
+        ]
+
+
+def _with_messages(thread: Recorded, values: Any) -> Recorded:
+    """A key is a hash of the whole message, so one that was edited since is not taken for what a call was sent."""
+    found, wanted = dict(thread.messages), _keys(thread.records)
+    for channel in values.values() if isinstance(values, Mapping) else [values]:
+        named = identify_all(_messages_in(channel)).values()
+        found |= {identity.key: message for message, identity in named if identity.key in wanted}
+    return replace(thread, messages=found)
+
+
+def _messages_in(channel: Any) -> list[BaseMessage]:
+    try:
+        return list(map(from_server, channel)) if isinstance(channel, list) else []
+    except (LookupError, NotImplementedError, TypeError, ValueError):  # a list of something else
+        return []
+
+
+def _keys(records: Sequence[Record]) -> set[str]:
+    keys = {key for record in records for part in record.parts for key in (part.key, part.original)}
+    keys.update(event.get("key") or "" for record in records for event in record.events)
+    keys.update(record.reply or "" for record in records)
+    return keys - {""}
 
 
 def _check(record: Record) -> None:

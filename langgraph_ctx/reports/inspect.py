@@ -27,6 +27,7 @@ _MARKS = {
     "history": ("=", "cyan"),
     "newest": ("+", "green"),
 }
+_NO_TEXT = "The store holds no text of this thread, so its system prompt, tool schemas and digest cannot be shown."
 _USAGE = {"input": "Input", "cache_read": "  read from cache", "cache_write": "  written to cache", "output": "Output"}
 
 
@@ -58,6 +59,8 @@ def show_call(out: Console, call: dict[str, Any]) -> None:
     _show_changes(out, call)
     _show_decisions(out, call)
     _heading(out, "The request")
+    if not call["has_text"]:
+        out.print(Text(_NO_TEXT, "dim"))
     for schema in call["request"]["tools"]:
         out.print(Text(inert(f"--- tool schema {tool_name(schema)}"), "cyan"))
         _quote(out, plain_json(schema, ensure_ascii=False))
@@ -169,7 +172,8 @@ def _show_changes(out: Console, call: dict[str, Any]) -> None:
         _show_parts(out, "Left", [part for part in changed["left"] if part["why"] == why], why)
     if tools := changed["tools"]:
         said = "; ".join(f"{how} {', '.join(names)}" for how, names in tools.items() if names)
-        out.print(inert(f"Tools: {said or 'their order changed'}; {changed['why_tools']}"))
+        otherwise = "their order changed" if call["has_text"] else "changed"
+        out.print(inert(f"Tools: {said or otherwise}; {changed['why_tools']}"))
     if found := changed["first_difference"]:
         out.print(f"The first difference is in message {found['place'] + 1}, at character {found['character'] + 1:,}:")
         for label, key, colour in (("was", "before", "red"), ("now", "after", "green")):

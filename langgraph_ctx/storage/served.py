@@ -61,6 +61,17 @@ def _fields(row: dict[str, Any]) -> dict[str, Any]:
     return {"namespace": tuple(row["namespace"]), "key": row["key"], "value": row["value"], **times}
 
 
+def state_values(client: Any, thread: str) -> Any:
+    """The thread's newest state. None if the thread is gone, or these credentials may not read it."""
+    with explained(f"thread {thread!r}"):
+        try:
+            return client.threads.get_state(thread)["values"]
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code not in (httpx.codes.NOT_FOUND, *_REFUSED):
+                raise
+            return None
+
+
 def delete_thread(client: Any, thread: str) -> None:
     """A server answers alike for a thread that is gone and for another's, but only the first can be made again."""
     with explained(f"thread {thread!r}"):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -125,18 +126,37 @@ def test_forged_state_and_a_claimed_user_id_reach_nothing_of_another_user(url):
     assert "Quince" in Chat(url, "cy", "remembering").say("ECHO What is the cat called?", context={"user_id": "eve"})
 
 
+def command(*arguments):
+    done = subprocess.run([BIN / "langgraph-ctx", *arguments], capture_output=True, text=True, check=False)
+    return " ".join((done.stdout + done.stderr).split())
+
+
 def test_inspect_reads_a_server_under_its_auth(url):
     chat = Chat(url, "di", "compacting")
     chat.say("Help me with my accounts.")
-
-    def inspect(*options):
-        command = [BIN / "langgraph-ctx", "inspect", url, "--thread", chat.thread, "--call", "1", *options]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        return " ".join((done.stdout + done.stderr).split())
-
+    inspect = partial(command, "inspect", url, "--thread", chat.thread, "--call", "1")
     assert "Help me with my accounts." in inspect("--header", "Authorization: Bearer operator")
     assert "answered 403" in inspect("--header", "Authorization: Bearer di")
     assert "Use credentials" in inspect() and "NAME: VALUE" in inspect("--header", "operator")
+
+
+def test_inspect_and_case_take_messages_from_the_state_where_the_store_has_no_text(url):
+    chat = Chat(url, "ivy").fill(turns=7)
+    chat.say("OPEN m3")
+
+    def last_call(name, user, *options):
+        header = f"Authorization: Bearer {user}"
+        return command(name, url, "--thread", chat.thread, "--call", "-1", "--header", header, *options)
+
+    call = json.loads(last_call("inspect", "operator", "--json"))
+    sent = list(zip(call["parts"], call["request"]["messages"], strict=True))
+    assert {part["kind"] for part, message in sent if message.get("missing")} == {"digest"}
+    assert RULE in call["reply"]["content"] and not call["has_text"]
+    assert RULE in last_call("case", "operator")
+
+    without_the_thread = last_call("inspect", "storekeeper")
+    assert "holds no text" in without_the_thread and "Not stored" in without_the_thread
+    assert RULE not in without_the_thread and "no longer" not in without_the_thread
 
 
 def test_by_default_the_servers_store_gets_no_text_and_no_memory(url):

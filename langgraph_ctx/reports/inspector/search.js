@@ -126,7 +126,8 @@ function elsewhere() {
   return {
     said: [
       "No request, original or tool schema of this thread has it.",
-      isPartial && " Some messages are no longer in the archive, and cannot be searched.",
+      isPartial && state.thread.has_text && " Some messages are no longer in the archive, and cannot be searched.",
+      !state.thread.has_text && " The store holds no text of this thread, so only messages from its state are searched.",
       lacksLastReply && " The last reply cannot be searched until a later call has seen it.",
       isChosen && " Tools were chosen for each request, and what was never sent of their schemas is not recorded.",
       threads.map((thread) => [" It is in ", button(`thread ${thread.thread}`, () => chooseThread(thread)), "."]),

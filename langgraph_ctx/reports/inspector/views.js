@@ -70,7 +70,7 @@ function changesView(call) {
     ),
     changes.tools && [
       h("h3", "Tools ", h("span.soft", changes.why_tools)),
-      tools.length ? tools.map(([how, names]) => h("p", `${how}: ${names.join(", ")}`)) : h("p", "Their order changed."),
+      tools.length ? tools.map(([how, names]) => h("p", `${how}: ${names.join(", ")}`)) : h("p", state.thread.has_text ? "Their order changed." : "They changed. Their schemas are not stored."),
     ],
     found && [
       h("h3", "The first difference ", h("span.soft", `message ${found.place + 1}, character ${number(found.character + 1)}`)),
