@@ -101,7 +101,7 @@ def test_workers_agree_on_the_profile_extracted_memories_and_past_conversations(
     settings = {"postgres": postgres, "chroma": chroma.url, "learns": True}
     with Worker(**settings) as first, Worker(**settings) as second:
         first("say", message="My car is a green Volvo.", thread="a", user="ann")
-        second("say", message=f"{OSLO}, and {ALLERGY}.", thread="b", user="ann")
+        second("say", message=f"{OSLO}, and {ALLERGY}.", thread="d", user="ann")
         first("say", message=f"{BERGEN}.", thread="c", user="ann")
         for name, worker in (("first", first), ("second", second)):
             assert worker("list", user="ann") == ["Allergic to peanuts", "Lives in Bergen"]

@@ -23,12 +23,14 @@ from langgraph_ctx.replay.demo import CAUSE
 from langgraph_ctx.reports.inspect_page import write_page
 from langgraph_ctx.storage.archive import Archive
 from langgraph_ctx.storage.folder import FolderStore
+from langgraph_ctx.storage.records import Authorship
 from langgraph_ctx.testing import tool_call
 from tests.support import App, chat, filler, needs, steps, text
 
 pytestmark = pytest.mark.server
 
 PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
+NOBODY = Authorship(users=(), said=())
 HOSTILE = (
     "</script><script>window.ran = 1</script><!--<script><img src=missing.png onerror='window.ran = 1'>"
     "<style>*{display:none}</style><a href='javascript:window.ran = 1'>x</a> $script ${data} &lt; \\u003c"
@@ -114,7 +116,9 @@ def test_hostile_text_stays_text_everywhere(tmp_path):
     archive = Archive(FolderStore(storage), HOSTILE)
     unknown = {"action": HOSTILE, "handle": HOSTILE, "key": "", "why": HOSTILE, "tokens": 1}
     last = replace(archive.records()[1], call=9, time=2e9, events=[unknown], boundary=HOSTILE, model=HOSTILE)
-    archive.write([archive.record_op(replace(last, node=HOSTILE, sections={**last.sections, HOSTILE: 9}), "odd", None)])
+    archive.write(
+        [archive.record_op(replace(last, node=HOSTILE, sections={**last.sections, HOSTILE: 9}), "odd", None, NOBODY)]
+    )
     command("inspect", storage, "--html", tmp_path / "page.html")
 
     with opened(tmp_path / "page.html", "#" + urlencode({"thread": HOSTILE, "call": 1, "view": "constructor"})) as page:
@@ -161,7 +165,7 @@ def test_a_thousand_calls_hold_each_message_once_and_draw_one_call_at_a_time(tmp
     app.say("Go.")
     archive, real = Archive(FolderStore(tmp_path / "store"), "t"), app.records()
     copies = (replace(real[n % 50], call=n + 1, time=real[-1].time + n) for n in range(50, 1_000))
-    archive.write([archive.record_op(record, f"copy{record.call}", None) for record in copies])
+    archive.write([archive.record_op(record, f"copy{record.call}", None, NOBODY) for record in copies])
     file = tmp_path / "page.html"
     command("inspect", tmp_path / "store", "--call", 500, "--html", file)
     assert file.read_text().count(json.dumps(filler("48"))) == 1
