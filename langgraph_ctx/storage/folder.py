@@ -165,7 +165,9 @@ def _create(path: Path) -> None:
         stale.unlink()
     connection = sqlite3.connect(draft, isolation_level=None)
     try:
+        connection.execute("PRAGMA synchronous=OFF")  # no one reads a draft, so only its last write waits for the disk
         SqliteStore(connection).setup()
+        connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA journal_mode=WAL")
     finally:
         connection.close()
