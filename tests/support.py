@@ -45,6 +45,12 @@ def needs(found, what):
     return found
 
 
+def slow_after_first(values):
+    """Parameters of a dear test: `make test` runs the first, and CI all."""
+    first, *rest = values
+    return [first, *(pytest.param(value, marks=pytest.mark.slow) for value in rest)]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -73,6 +73,7 @@ def test_a_full_disk_during_a_boundary_keeps_every_message(tmp_path):
     assert len(restarted.channel()) < 14
 
 
+@pytest.mark.slow
 def test_the_delta_channel_stores_less_and_gives_the_same_transcript(tmp_path):
     def run(name, **options):
         saver = SqliteSaver(sqlite3.connect(tmp_path / f"{name}.db", check_same_thread=False))
@@ -90,6 +91,7 @@ def test_the_delta_channel_stores_less_and_gives_the_same_transcript(tmp_path):
     assert plain[0] == delta[0] and len(delta[0]) == 108 and delta[1] < plain[1] / 2
 
 
+@pytest.mark.slow
 def test_a_deep_agent(tmp_path):
     from deepagents import create_deep_agent
 

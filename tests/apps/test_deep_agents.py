@@ -12,7 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph_ctx import Compaction, ContextWarning
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.apps.work import CONFIG, at_both_budgets, check, engineer_for, search_tool
-from tests.support import filler, names
+from tests.support import filler, names, slow_after_first
 
 pytestmark = pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
 CRITIC = {"name": "critic", "description": "Criticizes.", "system_prompt": "Find the faults."}
@@ -27,7 +27,7 @@ def delegated(subagent, times):
 
 
 @at_both_budgets
-@pytest.mark.parametrize("keep_channel", [False, True])
+@pytest.mark.parametrize("keep_channel", slow_after_first([False, True]))
 def test_a_deep_agent_and_its_subagents_hold_the_budget_and_its_summarizer_never_runs(tmp_path, budget, keep_channel):
     engineer = engineer_for(tmp_path, budget, compaction=Compaction(keep_channel=keep_channel))
     script = [*searches(16), *delegated("general-purpose", 12), *delegated("critic", 12), "Done."]

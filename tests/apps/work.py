@@ -7,13 +7,13 @@ import pytest
 from langchain_core.tools import StructuredTool
 
 from langgraph_ctx import ContextEngineer
-from tests.support import WORDS_ALONE, assert_valid, extends, filler, size, text
+from tests.support import WORDS_ALONE, assert_valid, extends, filler, size, slow_after_first, text
 
 CONFIG = {"configurable": {"thread_id": "t"}, "recursion_limit": 10_000}
 RESULTS_IN_A_WINDOW = 10
 TOKENS_IN_A_LINE = 19
 
-at_both_budgets = pytest.mark.parametrize("budget", [12_000, 128_000])
+at_both_budgets = pytest.mark.parametrize("budget", slow_after_first([12_000, 128_000]))
 
 
 def engineer_for(tmp_path, budget=12_000, **settings):

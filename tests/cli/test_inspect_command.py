@@ -16,7 +16,7 @@ from langgraph.store.sqlite import SqliteStore
 from langgraph_ctx import ContextEngineer
 from langgraph_ctx.cli import main
 from langgraph_ctx.testing import ScriptedModel
-from tests.support import WAYS, App, filler, shape, steps
+from tests.support import WAYS, App, filler, shape, slow_after_first, steps
 
 HOSTILE = "[bold red]x[/] \x1b]0;title\x07 \x1b[2J \u202e"
 
@@ -41,7 +41,7 @@ def report(run):
     return report
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", slow_after_first(WAYS))
 def test_every_request_is_the_one_that_the_model_received(report, tmp_path, way):
     app = App(tmp_path, steps(10), way=way)
     app.say(filler("question", 300))

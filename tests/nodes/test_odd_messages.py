@@ -211,6 +211,7 @@ def live_through(folder, said, reply="Noted.", way="middleware", saver="memory",
     return app, recalled
 
 
+@pytest.mark.slow
 @strictly
 @settings(max_examples=30)
 @given(st.booleans(), arrivals, st.just("Noted.") | replies, among(*WAYS), among(*SAVERS))

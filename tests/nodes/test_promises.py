@@ -27,6 +27,7 @@ from tests.support import (
     shape,
     signature,
     size,
+    slow_after_first,
 )
 
 CONVERSATIONS = 20  # for each way in
@@ -307,7 +308,7 @@ class Conversation(RuleBasedStateMachine):
 
 
 @pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", slow_after_first(WAYS))
 def test_the_promises_hold(way):
     @seed(WAYS.index(way))  # each way in gets conversations of its own
     def conversation():

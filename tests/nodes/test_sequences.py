@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from langgraph_ctx.testing import tool_call
-from tests.support import WAYS, App, breaks, extends, filler, steps, text
+from tests.support import WAYS, App, breaks, extends, filler, slow_after_first, steps, text
 
 
 def call(id, what="x"):
@@ -45,6 +45,7 @@ def test_broken_pairing_is_repaired_in_the_request_alone(tmp_path, way):
     assert app.transcript()[: len(history)] == history
 
 
+@pytest.mark.slow
 def test_one_request_and_hundreds_of_steps(tmp_path):
     app = App(tmp_path, steps(200), max_tokens=3000)
     app.say("Audit the ledger, every row of it.")
@@ -54,7 +55,7 @@ def test_one_request_and_hundreds_of_steps(tmp_path):
     assert len(cuts) > 10 and min(b - a for a, b in zip(cuts, cuts[1:], strict=False)) >= 4  # noqa: RUF007
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", slow_after_first(WAYS))
 def test_a_system_message_in_the_channel_survives_every_boundary(tmp_path, way):
     app = App(tmp_path, steps(20), way)
     app.say([HumanMessage("Audit."), SystemMessage("Speak French."), HumanMessage("Go.")])

@@ -10,7 +10,7 @@ from langchain_core.tools import StructuredTool
 
 from langgraph_ctx import Budget, BudgetError, ContextEngineer, ContextError
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from tests.support import WAYS, App, breaks, filler, look, steps, tokens
+from tests.support import WAYS, App, breaks, filler, look, slow_after_first, steps, tokens
 
 
 def returning(value):
@@ -54,7 +54,7 @@ def test_a_result_under_a_quarter_of_the_room_is_left_alone(tmp_path):
     assert app.requests[1].messages[-2].content == small
 
 
-@pytest.mark.parametrize("width", [12, 300])
+@pytest.mark.parametrize("width", slow_after_first([12, 300]))
 def test_a_batch_larger_than_the_budget(tmp_path, width):
     calls = [{"name": "look", "args": {"what": str(n)}, "id": f"c{n}"} for n in range(width)]
     app = App(tmp_path, [AIMessage("", tool_calls=calls)])

@@ -13,7 +13,7 @@ from langgraph_ctx.messages.render import Part
 from langgraph_ctx.providers.markers import mark
 from tests.providers.agents import MODES, Agent
 from tests.providers.strict_server import ANTHROPIC, OPENAI
-from tests.support import SYSTEM, look, stored_bytes
+from tests.support import SYSTEM, look, slow_after_first, stored_bytes
 
 HOUR = {"type": "ephemeral", "ttl": "1h"}
 OWN_MARKER = SystemMessage([{"type": "text", "text": SYSTEM, ANTHROPIC: {"type": "ephemeral"}}])
@@ -27,7 +27,7 @@ def marked(messages, key):
     return [at for at, message in enumerate(messages) if key in str(message.content)]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", slow_after_first(MODES))
 def test_anthropic_reads_each_last_request_from_its_cache_and_accepts_the_thinking(server, tmp_path, mode):
     server.script, server.thinking = [1] * 9, True
     agent = Agent(tmp_path, server.anthropic(), mode)

@@ -9,7 +9,7 @@ from langgraph_ctx.errors import ContextWarning
 from langgraph_ctx.providers.overflow import Overflow, overflow_of
 from langgraph_ctx.testing import ScriptedModel
 from tests.providers.agents import MODES, Agent
-from tests.support import filler, size
+from tests.support import filler, size, slow_after_first
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*takes less than max_tokens")
 
@@ -54,7 +54,7 @@ def test_reported_usage_keeps_a_provider_that_counts_more_within_the_budget(serv
     assert [record.usage["input"] for record in agent.records()] == [seen.tokens for seen in server.seen]
 
 
-@pytest.mark.parametrize("mode", [MODES[0], *(pytest.param(mode, marks=pytest.mark.slow) for mode in MODES[1:])])
+@pytest.mark.parametrize("mode", slow_after_first(MODES))
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_window_smaller_than_the_budget_costs_a_thread_one_refused_call(server, tmp_path, client, mode):
     server.script, server.window, server.thinking = [1] * 12, 1200, True

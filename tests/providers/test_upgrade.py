@@ -10,7 +10,7 @@ from langgraph_ctx.errors import BudgetError
 from langgraph_ctx.testing import ScriptedModel
 from tests.providers.agents import MODES, Agent
 from tests.providers.strict_server import ANTHROPIC
-from tests.support import SYSTEM, assert_valid, filler, size, steps, text
+from tests.support import SYSTEM, assert_valid, filler, size, slow_after_first, steps, text
 
 CONTRACT = filler("contract", 150)
 
@@ -19,7 +19,7 @@ def models(*script):
     return ScriptedModel(default="small"), ScriptedModel(list(script), default="large")
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", slow_after_first(MODES))
 @pytest.mark.parametrize("opening", [True, False])
 def test_a_message_that_would_be_cut_goes_to_the_fallback_for_its_turn(tmp_path, mode, opening):
     small, large = models(*steps(2))

@@ -33,7 +33,7 @@ from langgraph_ctx.storage.folder import FolderStore
 from langgraph_ctx.storage.store import put
 from langgraph_ctx.support import sqlite_file
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from tests.support import SYSTEM, WAYS, App, chat, filler, free_port, look, steps
+from tests.support import SYSTEM, WAYS, App, chat, filler, free_port, look, slow_after_first, steps
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -81,7 +81,7 @@ def greet(graph, thread="t", key="messages"):
 GREETED = said([HumanMessage("One."), AIMessage("Heard."), HumanMessage("Two."), AIMessage("Heard.")])
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", slow_after_first(WAYS))
 def test_a_storage_folder_gives_the_originals_the_prompt_and_the_tools(tmp_path, way):
     app = long_run(tmp_path / "ctx", way=way)
     [found], told = read(tmp_path / "ctx")
@@ -144,7 +144,7 @@ def test_a_store_of_the_first_release_is_read(tmp_path):
     assert results == ["Saved.", "Saved.", *map(filler, range(4)), filler("dump", 60)]
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", slow_after_first(WAYS))
 @pytest.mark.parametrize("storage", [".", "elsewhere"])
 def test_a_checkpointed_thread_is_whole_with_or_without_its_archive(tmp_path, way, storage):
     with saving(tmp_path / "chat.db") as saver:
@@ -185,7 +185,7 @@ def test_earlier_checkpoints_do_not_undo_a_scrub(tmp_path):
 
 
 @pytest.mark.parametrize("storage", [".", "elsewhere"])
-@pytest.mark.parametrize("later_turns", [0, 1, 12])
+@pytest.mark.parametrize("later_turns", slow_after_first([0, 1, 12]))
 def test_a_checkpointed_thread_has_the_apps_changes_to_evicted_messages(tmp_path, storage, later_turns):
     with saving(tmp_path / "chat.db") as saver:
         app = App(tmp_path / storage, saver=saver)

@@ -174,6 +174,7 @@ class Thread(RuleBasedStateMachine):
         shutil.rmtree(self.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning", "ignore:.*the database is down")
 @pytest.mark.parametrize("way", WAYS[:3])
 def test_each_branch_keeps_its_transcript_and_no_file_keeps_a_secret(way, monkeypatch):

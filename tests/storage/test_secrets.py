@@ -17,7 +17,7 @@ from langgraph_ctx import Compaction, ContextError, ContextWarning, Retrieval
 from langgraph_ctx.storage.folder import FolderStore
 from langgraph_ctx.storage.redaction import redacted_message
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from tests.support import App, chat, png, steps, stored_bytes, text
+from tests.support import App, chat, png, slow_after_first, steps, stored_bytes, text
 
 CARD = "4111 1111 1111 1234"
 PEM = "BEGIN KEY\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nEND KEY"
@@ -39,7 +39,7 @@ def accounts(note: str, rows: int) -> str:
     return json.dumps([{"account": f"acct_{n}", "api_key": f"SECRET{n}k", "state": "open"} for n in range(rows)])
 
 
-@pytest.mark.parametrize("keep_channel", [False, True])
+@pytest.mark.parametrize("keep_channel", slow_after_first([False, True]))
 @pytest.mark.parametrize("rows", [3, 400], ids=["digested", "shrunk"])
 def test_a_secret_is_redacted_before_it_is_reworded_or_cut(tmp_path, rows, keep_channel):
     calls = [tool_call("accounts", note="x" * 5 * n + f" card {CARD} of the caller", rows=rows) for n in range(24)]

@@ -20,7 +20,7 @@ from langgraph.types import Command, interrupt
 
 from langgraph_ctx import Compaction, ContextEngineer, Request
 from langgraph_ctx.testing import ScriptedModel
-from tests.support import WAYS, WORDS_ALONE, assert_valid, build, filler, size, text
+from tests.support import WAYS, WORDS_ALONE, assert_valid, build, filler, size, slow_after_first, text
 
 WALKS, STEPS, BUDGET = int(os.environ.get("WALKS", "1")), 24, 1_200
 ACTIONS = ["turn", "turn", "tools", "large", "interrupt", "crash", "restart", "fork", "travel", "copy", "boundary"]
@@ -250,7 +250,7 @@ class Walk:
 
 
 @pytest.mark.parametrize("number", range(WALKS))
-@pytest.mark.parametrize("way", [*WAYS, "keep_channel", "subgraph", "bind"])
+@pytest.mark.parametrize("way", slow_after_first([*WAYS, "keep_channel", "subgraph", "bind"]))
 def test_the_transcript_at_every_checkpoint_is_what_it_would_be_without_us(way, number):
     walk = Walk(way, f"{way} {number}")
     actions = [*ACTIONS, *walk.random.choices(ACTIONS, k=STEPS - len(ACTIONS))]

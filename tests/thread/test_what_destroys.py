@@ -20,7 +20,7 @@ from langgraph.types import Command, interrupt
 
 from langgraph_ctx import Compaction, ContextEngineer, DeltaMessagesState
 from langgraph_ctx.testing import ScriptedModel, tool_call
-from tests.support import WAYS, WORDS_ALONE, App, chat, filler, stored_bytes, text
+from tests.support import WAYS, WORDS_ALONE, App, chat, filler, slow_after_first, stored_bytes, text
 
 pytestmark = pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
 
@@ -60,7 +60,7 @@ def scrubbed_everywhere(app):
         assert "passphrase [removed]" in app.seen and SECRET not in app.seen
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", slow_after_first(WAYS))
 def test_after_a_scrub_no_checkpoint_and_no_file_has_the_secret(tmp_path, sqlite_saver, way):
     scrubbed_everywhere(App(tmp_path / "context", way=way, saver=sqlite_saver))
     assert SECRET.encode() not in stored_bytes(tmp_path)
