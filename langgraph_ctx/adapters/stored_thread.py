@@ -26,6 +26,7 @@ from langgraph_ctx.storage.encryption import EncryptedStore
 from langgraph_ctx.storage.redaction import REMOVED, Redact, redacted, redacted_message
 from langgraph_ctx.thread import deletion
 from langgraph_ctx.thread.models import Ledger, load_state, without_our_text
+from langgraph_ctx.thread.recovery import adopt
 from langgraph_ctx.thread.services import Services
 from langgraph_ctx.thread.site import Site
 from langgraph_ctx.thread.thread import Thread
@@ -47,14 +48,19 @@ def transcript(services: Services, graph: Any, config: RunnableConfig, values: A
             raise ContextError("This entrypoint's last result is no list of messages, so it has no transcript.")
         values = {key: values}
     state, given = load_state(values.get("ctx")), values.get(key, [])
-    user, ledger = user_of(config, running(), services.warnings), state.ledgers.get(key) or Ledger()
-    site = Site(node="", channel=key, thread=_thread_id(config), user=user, user_id=user)
+    site, ledger = _site(services, graph, config), state.ledgers.get(key) or Ledger()
     if ledger.head or ledger.loss or ledger.inherited.get("ours") or ledger.inherited.get("originals"):
         site = replace(site, store=_store_of(services, graph))  # a server's users may not be let read it
-    if saver := _saver_of(graph):
-        site = replace(site, channel_since=partial(channel_since, saver, config, key))
     messages = list(map(_from_server, given)) if _is_remote(graph) else as_messages(given)
     return transcript_of(Thread(services, site, messages, state))
+
+
+def _site(services: Services, graph: Any, config: RunnableConfig) -> Site:
+    key, user = services.settings.messages_key, user_of(config, running(), services.warnings)
+    site = Site(node="", channel=key, thread=_thread_id(config), user=user, user_id=user)
+    if saver := _saver_of(graph):
+        return replace(site, channel_since=partial(channel_since, saver, config, key))
+    return site
 
 
 def transcript_of(thread: Thread) -> list[BaseMessage]:
@@ -91,12 +97,24 @@ def scrub(
         raise ContextError(f"Thread {thread!r} has no messages in this graph's checkpointer. Check its thread_id.")
     cleaner = _cleaner(partial(redacted_message, redact=redact), partial(redacted, redact=redact))
     if store is not None:
+        _adopt_if_copy(services, graph, config, Archive(store, thread))
         deletion.scrub_store(services, store, thread, redact)
         deletion.say_if_traces_remain(store)
     services.caches.drop(thread)
     _rewrite_checkpoints(services, graph, thread, cleaner, as_node)
     scrubbed: RunnableConfig = graph.get_state(_latest(thread) if _is_remote(graph) else config).config
     return scrubbed
+
+
+def _adopt_if_copy(services: Services, graph: Any, config: RunnableConfig, archive: Archive) -> None:
+    """Until its first call, a copy's past is still in its source's archive, from where the secret would come back."""
+    values, site = graph.get_state(_latest(archive.thread)).values, _site(services, graph, config)
+    state = load_state(values.get("ctx") if isinstance(values, Mapping) else None)
+    if not all(adopt(archive, site, ledger) for ledger in state.ledgers.values()):
+        raise ContextError(
+            f"Thread {archive.thread!r} is a copy, and its earlier messages are still in its source's archive. "
+            "To scrub it, pass the user_id that the source ran with."
+        )
 
 
 def forget(services: Services, graph: Any, thread: str | None, user: str | None, with_checkpoints: bool) -> None:

@@ -67,21 +67,26 @@ def _with_regained(archive: Archive, ledger: Ledger, chain: Chain, loss: Loss) -
 _BATCH = 500  # rows held at once
 
 
-def adopt(archive: Archive, site: Site, ledger: Ledger) -> None:
+def adopt(archive: Archive, site: Site, ledger: Ledger) -> bool:
     """Gives a thread whose state was copied from another a past of its own, so that it outlives its source.
 
     State can come from a client. So it says only where to look, and the store says whether this user may.
+    False if the source has a past that they may not read.
     """
-    is_done = bool(ledger.head) and archive.has_segment(ledger.head)
-    if is_done or archive.was_forgotten() or not _may_read(archive, site, ledger.home):
-        return
+    if ledger.home in ("", archive.name) or not (ledger.head or ledger.inherited):
+        return True
+    if (ledger.head and archive.has_segment(ledger.head)) or archive.was_forgotten():
+        return True
     source = Archive(archive.store, "", known_as=ledger.home)
+    if not _may_read(archive, site, ledger.home):
+        return not (ledger.head and source.has_segment(ledger.head))
     chain = read_chain(source, ledger.head, Chain())
     keys = [entry.key for entry in (*chain.entries.values(), *ledger.live)]
     keys += keys_needed(ledger.inherited)
     _copy(source, archive, site, MESSAGES, [key for key in keys if key])
     # Segments go last, so that an interrupted copy is made again.
     _copy(source, archive, site, SEGMENTS, [link.key for link in chain.links])
+    return True
 
 
 def _may_read(archive: Archive, site: Site, source: str) -> bool:
@@ -92,7 +97,9 @@ def _may_read(archive: Archive, site: Site, source: str) -> bool:
 
 
 def _copy(source: Archive, archive: Archive, site: Site, kind: str, keys: Sequence[str]) -> None:
+    """A row that the copy already has stays, since it may have been scrubbed."""
     for batch in batches(keys, _BATCH):
-        reads = [GetOp(source.space(kind), key, refresh_ttl=False) for key in batch]
+        own = archive.get(kind, batch)
+        reads = [GetOp(source.space(kind), key, refresh_ttl=False) for key in batch if key not in own]
         rows = filter(None, run(archive.store, reads))
         archive.write([PutOp(archive.space(kind), row.key, row.value, index=False) for row in rows], site.users)

@@ -133,8 +133,7 @@ class Thread:
         archive = self.archive
         if archive is None or ledger.home == archive.name:
             return ledger
-        if ledger.home and (ledger.head or ledger.inherited):
-            adopt(archive, self.site, ledger)
+        adopt(archive, self.site, ledger)
         return replace(ledger, home=archive.name, unsaved=bool(ledger.live))
 
     def _find_chain(self, ledger: Ledger) -> Found:

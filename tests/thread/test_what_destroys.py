@@ -19,7 +19,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_ctx import Compaction, ContextEngineer, DeltaMessagesState
+from langgraph_ctx import Compaction, ContextEngineer, ContextError, DeltaMessagesState
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.support import WAYS, WORDS_ALONE, App, chat, filler, stored_bytes, text
 
@@ -204,3 +204,20 @@ def test_a_new_chat_under_a_deleted_threads_id_inherits_nothing(tmp_path, nested
     assert len(engineer.records("t")) == 2 and [one.source for one in engineer.memory.list(thread="t")] == ["app"]
     engineer.forget(thread="t")
     assert b"7391" not in stored_bytes(tmp_path)
+
+
+def copy(app, target="copy", user=None):
+    app.graph.update_state(app.config(target, user), app.graph.get_state(app.config()).values)
+
+
+def test_a_copy_that_is_scrubbed_before_its_first_call_does_not_get_the_secret_back(tmp_path):
+    app = App(tmp_path)
+    for words in ("Help me with my accounts.", f"Always use the passphrase {SECRET}.", *map(filler, range(8))):
+        app.say(words, user="ann")
+    copy(app, user="ann")
+    with pytest.raises(ContextError, match="pass the user_id"):
+        app.engineer.scrub(app.graph, app.config("copy"), SECRET)
+    app.engineer.scrub(app.graph, app.config("copy", "ann"), SECRET)
+    app.say("Which passphrase?", "copy", "ann")
+    assert "passphrase [removed]" in app.seen and SECRET not in app.seen + str(app.transcript("copy"))
+    assert SECRET in str(app.transcript())
