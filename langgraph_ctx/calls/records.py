@@ -13,7 +13,7 @@ from langgraph.store.base import PutOp
 from langgraph_ctx.errors import cause
 from langgraph_ctx.memory.talk_pages import origin_of
 from langgraph_ctx.messages.content import role, wire_hash
-from langgraph_ctx.messages.entries import Item, identify
+from langgraph_ctx.messages.entries import SAID_DIGITS, Entry, Identity, Item, identify
 from langgraph_ctx.messages.render import Part
 from langgraph_ctx.messages.schemas import Tool, tools_hash, tools_size
 from langgraph_ctx.messages.thinking import unhashed
@@ -220,11 +220,12 @@ def _authorship(thread: Thread, items: Sequence[Item], reply: BaseMessage | None
     is_users = [role(item.message) == "user" for item in items]
     starts = [at for at, speaks in enumerate(is_users) if speaks and not (at and is_users[at - 1])]
     if not (thread.site.users or starts):  # a run with no user that only goes on
-        return Authorship((), ())
-    said = [item.entry.id_hash for item in items[max(starts, default=0) :]]
-    return Authorship(
-        tuple(sorted(map(label, thread.site.users))), (*said, identify(reply).id_hash) if reply else tuple(said)
-    )
+        return Authorship((), {})
+    turn: list[Entry | Identity] = [item.entry for item in items[max(starts, default=0) :]]
+    if reply:
+        turn.append(identify(reply))
+    said = {one.id_hash: one.key[:SAID_DIGITS] for one in turn}
+    return Authorship(tuple(sorted(map(label, thread.site.users))), said)
 
 
 def _ops(

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -197,11 +198,19 @@ class Archive:
         return sorted((one for one in found.values() if one.time > ended), key=lambda one: (one.time, one.call))
 
     def authorships(self) -> list[Authorship | None]:
-        """Of each recorded call, also in earlier conversations under this id. None where a record does not say."""
-        found: list[Authorship | None] = []
+        """Of each recorded call, also in earlier conversations under this id. None where a record does not say.
+
+        A call also finds new what a failed or interrupted one left, so each keeps only what no earlier one has listed.
+        """
+        records = []
         for row in self.scan(RECORDS):
             with _unless_damaged(row.key):
-                found.append(load_authorship(value_of(row)))
+                records.append(value_of(row))
+        found: list[Authorship | None] = []
+        listed: set[str] = set()
+        for by in map(load_authorship, sorted(records, key=itemgetter("time"))):
+            found.append(by and replace(by, said={name: key for name, key in by.said.items() if key not in listed}))
+            listed.update(by.said.values() if by else ())
         return found
 
     def request(self, record: Record) -> Request:

@@ -77,10 +77,10 @@ class RecordLink(NamedTuple):
 
 @dataclass(frozen=True)
 class Authorship:
-    """Whose a call was, and which messages it added to the thread. `forget` goes by this."""
+    """Whose a call was, and which messages it found new or made. Each belongs to the first call that lists it."""
 
     users: tuple[str, ...]  # the labels of the run's user, and of their scope
-    said: tuple[str, ...]  # id hashes
+    said: dict[str, str]  # by id hash: the digits of the message's key that tell its wordings apart
 
 
 def dump_record(record: Record, extends: RecordLink | None, by: Authorship) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def _authorships(archive: Archive) -> list[Authorship] | None:
         return known
     listed, use = [row.namespace[-1] for row in scan(archive.store, USERS) if row.key == archive.name], archive.use()
     users = old_call_users(listed, use.users if use else None)
-    return None if users is None else [*known, Authorship(tuple(users), ())]
+    return None if users is None else [*known, Authorship(tuple(users), {})]
 
 
 def forget_user(services: Services, store: BaseStore, user: str, shares: Iterable[Share]) -> None:

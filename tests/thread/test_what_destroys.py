@@ -221,3 +221,13 @@ def test_a_copy_that_is_scrubbed_before_its_first_call_does_not_get_the_secret_b
     app.say("Which passphrase?", "copy", "ann")
     assert "passphrase [removed]" in app.seen and SECRET not in app.seen + str(app.transcript("copy"))
     assert SECRET in str(app.transcript())
+
+
+@pytest.mark.parametrize("way", WAYS[:3])
+def test_forgetting_a_user_spares_the_message_before_theirs_whose_call_failed(tmp_path, way):
+    app = App(tmp_path, [ConnectionError()], way)
+    with pytest.raises(ConnectionError):
+        app.say("Ann asks.", user="ann")
+    app.say(["Bob asks.", "Bob adds."], user="bob")
+    app.engineer.forget(user="bob", graph=app.graph, checkpoints=True)
+    assert [one.text for one in app.transcript()] == ["Ann asks.", *["[removed]"] * 3]
