@@ -20,6 +20,7 @@ Saver = BaseCheckpointSaver[Any]
 Change = Callable[[Any], Any]
 
 _LANGGRAPHS_OWN = ("source", "step", "parents", "counters_since_delta_snapshot")  # in a checkpoint's metadata
+_LINKS = ("id", "tool_call_id", "type", "role")  # what holds messages and calls together
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,11 @@ class Cleaner:
 
     def _mapping(self, value: dict[Any, Any]) -> dict[Any, Any]:
         """A value may be known for a secret only by its key, so each plain pair is changed as one."""
-        clean = {}
+        clean, kept = {}, _LINKS if _is_message_or_call(value) else ()
         for key, inner in value.items():
-            if isinstance(inner, str | int):
+            if key in kept:
+                clean[key] = inner
+            elif isinstance(inner, str | int):
                 clean.update(self.scalar({key: inner}))
             else:
                 clean[self.scalar(key)] = self.of_channel(key, inner)
@@ -70,6 +73,11 @@ class Cleaner:
         for name in names:
             object.__setattr__(clean, name, self(getattr(value, name)))
         return clean
+
+
+def _is_message_or_call(value: dict[Any, Any]) -> bool:
+    """A run's input has messages as dicts, and a `Send` has a call as one."""
+    return value.get("type") in ("tool_call", "function") or ("content" in value and "role" in value)
 
 
 def rewrite_thread(saver: Saver, thread: str, change: Cleaner) -> bool:

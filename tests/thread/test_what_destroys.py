@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+import re
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
@@ -231,3 +232,13 @@ def test_forgetting_a_user_spares_the_message_before_theirs_whose_call_failed(tm
     app.say(["Bob asks.", "Bob adds."], user="bob")
     app.engineer.forget(user="bob", graph=app.graph, checkpoints=True)
     assert [one.text for one in app.transcript()] == ["Ann asks.", *["[removed]"] * 3]
+
+
+def test_a_pattern_leaves_the_ids_of_a_pending_call_and_of_the_input(tmp_path):
+    call = AIMessage("", tool_calls=[{"name": "unlock", "args": {"phrase": "pin 4111"}, "id": "call_1234"}])
+    app = App(tmp_path, [call], tools=[unlock])
+    app.say([{"role": "user", "content": "Use pin 4111.", "id": "m-2024"}])
+    app.engineer.scrub(app.graph, app.config(), re.compile(r"\d{4}"))
+    assert "pin 4111" not in everything_in(app.saver) and "m-[removed]" not in everything_in(app.saver)
+    result = app.graph.invoke(Command(resume="Yes."), app.config())["messages"][2]
+    assert (result.tool_call_id, result.text) == ("call_1234", "Yes. pin [removed]")
