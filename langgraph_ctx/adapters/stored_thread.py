@@ -34,6 +34,10 @@ from langgraph_ctx.thread.thread import Thread
 Secret = str | re.Pattern[str] | Redact
 CALLERS_LEVEL = 3  # of the stack, from a warning here to the app's line
 MOST_NAMED = 10  # threads, in an error
+ONLY_IN_STORE = (
+    "Thread {thread!r} was scrubbed only in the store, since this graph has no checkpoint of it. If another graph "
+    "has, scrub it there too."
+)
 NOT_LISTED = (
     "forget(user={user!r}) may have missed threads: none is listed under that name, as a `user_id` or as what "
     "`Retrieval.scope` gives. Forget the user's threads by forget(thread=...)."
@@ -93,14 +97,20 @@ def scrub(
 ) -> RunnableConfig:
     """Takes the secret out of the store and out of every checkpoint. If it is interrupted, it can be run again."""
     redact, thread, store = _as_function(secret), _thread_id(config), _store_of(services, graph, deletes=True)
-    if not _has_thread(graph, thread):
-        raise ContextError(f"Thread {thread!r} has no messages in this graph's checkpointer. Check its thread_id.")
+    has_checkpoints = _has_thread(graph, thread)
+    if not (has_checkpoints or (store is not None and Archive(store, thread).use())):
+        raise ContextError(f"Thread {thread!r} has no messages in this graph's checkpointer or store. Check its id.")
     cleaner = _cleaner(partial(redacted_message, redact=redact), partial(redacted, redact=redact))
     if store is not None:
-        _adopt_if_copy(services, graph, config, Archive(store, thread))
+        if has_checkpoints:
+            _adopt_if_copy(services, graph, config, Archive(store, thread))
         deletion.scrub_store(services, store, thread, redact)
         deletion.say_if_traces_remain(store)
     services.caches.drop(thread)
+    if not has_checkpoints:
+        if _saver_of(graph) or _is_remote(graph):
+            warnings.warn(ONLY_IN_STORE.format(thread=thread), ContextWarning, CALLERS_LEVEL)
+        return config
     _rewrite_checkpoints(services, graph, thread, cleaner, as_node)
     scrubbed: RunnableConfig = graph.get_state(_latest(thread) if _is_remote(graph) else config).config
     return scrubbed

@@ -20,7 +20,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_ctx import Compaction, ContextEngineer, ContextError, DeltaMessagesState
+from langgraph_ctx import Compaction, ContextEngineer, ContextError, ContextWarning, DeltaMessagesState
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.support import WAYS, WORDS_ALONE, App, chat, filler, stored_bytes, text
 
@@ -242,3 +242,12 @@ def test_a_pattern_leaves_the_ids_of_a_pending_call_and_of_the_input(tmp_path):
     assert "pin 4111" not in everything_in(app.saver) and "m-[removed]" not in everything_in(app.saver)
     result = app.graph.invoke(Command(resume="Yes."), app.config())["messages"][2]
     assert (result.tool_call_id, result.text) == ("call_1234", "Yes. pin [removed]")
+
+
+def test_a_thread_with_no_checkpoints_is_scrubbed_in_the_store(tmp_path):
+    app = App(tmp_path)
+    app.engineer.bind(app.model).invoke(f"Use {SECRET}.", CONFIG)
+    app.engineer.scrub(None, CONFIG, SECRET)
+    assert SECRET.encode() not in stored_bytes(tmp_path)
+    with pytest.warns(ContextWarning, match="only in the store"):
+        app.engineer.scrub(app.graph, CONFIG, SECRET)
