@@ -55,10 +55,15 @@ def resumed(thread: Thread) -> ThreadState:
 def keep(thread: Thread, outcome: Outcome) -> None:
     site, reply, parent = thread.site, outcome.reply, _latest(thread)
     marks = [_mark(thread, reply.id)] if reply and reply.id else []
-    marks.append(_mark(thread, _prefixes(thread.messages)[-1]))
+    prefixes = _prefixes(thread.messages)
+    # Two chats may have the same words. So those name a state only if it knows nothing from before or beside them.
+    if parent is None or any(_mark(thread, prefix) in parent.marks for prefix in reversed(prefixes)):
+        marks.append(_mark(thread, prefixes[-1]))
     for call in calls(reply) if reply else ():
         if call["name"] in OUR_TOOLS:
             marks += [call_mark(thread, call), call_mark(thread, {**call, "id": None})]
+    if not marks:
+        return
     ledger = outcome.ledger
     if thread.redact:
         ledger = replace(ledger, notes=redacted(ledger.notes, thread.redact))

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from langgraph_ctx import ContextEngineer
 from langgraph_ctx.testing import ScriptedModel, tool_call
@@ -61,3 +61,20 @@ def test_a_stream_that_fails_midway_is_recorded_as_a_failure(tmp_path, mode):
     with pytest.raises(ConnectionError):
         list(bound.stream("Hello.", CONFIG)) if mode == "sync" else asyncio.run(read())
     assert [record.error for record in engineer.records("t")] == ["ConnectionError: the line dropped"]
+
+
+def test_a_chat_that_sends_only_its_last_messages_shares_nothing_with_one_in_the_same_words(tmp_path):
+    engineer = ContextEngineer(1500, storage=tmp_path, retrieval=WORDS_ALONE)
+    model = ScriptedModel([tool_call("ctx_note", key="pin", text="marmalade")], default="Noted.")
+    bound, note = engineer.bind(model, engineer.tools), next(one for one in engineer.tools if one.name == "ctx_note")
+    said = [HumanMessage("Remember my PIN.")]
+    said.append(bound.invoke(said))
+    said.append(note.invoke(said[-1].tool_calls[0]))
+    for words in ("Thanks.", "Yes.", "Bye."):
+        said += [bound.invoke(said[-3:]), HumanMessage(words)]
+
+    other = [HumanMessage("Thanks."), AIMessage("Noted."), HumanMessage("Yes."), AIMessage("Noted.")]
+    for turn in range(8):
+        other.append(HumanMessage(filler(turn)))
+        other.append(bound.invoke(other))
+    assert "<ctx_digest>" in text(model.requests[-1]) and "marmalade" not in text(model.requests[-1])
