@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.documents import Document
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.config import get_config
@@ -43,7 +43,7 @@ from langgraph_ctx.storage.records import Record
 from langgraph_ctx.storage.store import named_store
 from langgraph_ctx.strategies import Strategy, Structured, Summarize
 from langgraph_ctx.support.models import chat_model
-from langgraph_ctx.support.private_api import Builder
+from langgraph_ctx.support.private_api import Builder, channels, on_streamed_writes
 from langgraph_ctx.support.text import id_text
 from langgraph_ctx.thread.services import Fallback, Services, Settings
 
@@ -234,7 +234,11 @@ class ContextEngineer:
 
     def remove(self, *message_ids: str) -> dict[str, Any]:
         """A state update that removes messages from this branch. Unlike `RemoveMessage`, it reaches evicted ones."""
-        return RemovalUpdate(self.messages_key, list(map(str, message_ids)))
+        update, config = RemovalUpdate(self.messages_key, list(map(str, message_ids))), ensure_config()
+        with self._services.warnings.surviving("A removal's update could not be tidied", "It streams blank messages."):
+            if channels(config):  # a node is running
+                on_streamed_writes(config, update.as_streamed)
+        return update
 
     def notes_markdown(self, state: Mapping[str, Any]) -> str:
         """The notes in a thread's state, such as `graph.get_state(config).values`, as Markdown."""

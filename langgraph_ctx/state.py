@@ -4,14 +4,16 @@ import functools
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Annotated, Any, NotRequired, TypedDict
 
-from langchain_core.messages import AnyMessage, RemoveMessage
+from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
 
 from langgraph_ctx.messages.entries import hash_of_id
 from langgraph_ctx.messages.notes import merge_notes
+from langgraph_ctx.support.private_api import Writes
 from langgraph_ctx.support.text import printable
 from langgraph_ctx.thread.models import BoundaryRequest, Removal, ThreadState, dump_state, merge_context
 
@@ -42,6 +44,18 @@ class RemovalUpdate(dict[str, Any]):
         ctx = dump_state(ThreadState(removals=(replace(self._removal, reached_channel=True),)))
         own = {self._key: [*blanks, *(RemoveMessage(id=name) for name in self._ids)], "ctx": ctx}
         return (dict(super().items()) if self._key in self else {**self, **own}).items()
+
+    def as_streamed(self, writes: Writes) -> Writes:
+        """A node's writes without the blanks, which a chat would show."""
+
+        def is_blank(message: Any) -> bool:
+            fields = vars(message) if isinstance(message, HumanMessage) else message
+            return isinstance(fields, dict) and fields.get("id") in self._ids and fields.get("content") == ""
+
+        return [
+            (name, list(filterfalse(is_blank, value)) if name == self._key and isinstance(value, list) else value)
+            for name, value in writes
+        ]
 
 
 class OurChannels(TypedDict):

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import PIIMiddleware
+from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -67,3 +68,17 @@ def test_a_node_that_we_do_not_manage_asks_for_the_digest_and_the_transcript(tmp
     in_state, digest, transcript = seen[-1]
     assert seen[0][1] == "" and digest in [one.text for one in model.requests[-1].messages]
     assert in_state < 10 and transcript == engineer.transcript(graph, CONFIG) and len(transcript) == 20
+
+
+def test_a_node_that_removes_a_message_streams_only_the_removal(tmp_path):
+    engineer, model = ContextEngineer(1500, storage=tmp_path, retrieval=WORDS_ALONE), ScriptedModel(default="Noted.")
+    nodes = [
+        ("agent", lambda state: {"messages": [model.invoke(state["messages"])]}),
+        ("moderator", lambda state: engineer.remove("1", "8") if state["messages"][-2].id == "8" else {}),
+    ]
+    builder = StateGraph(MessagesState).add_sequence(nodes).add_edge(START, "agent")
+    graph = engineer.attach(builder, "agent").compile(InMemorySaver())
+    for turn in range(9):
+        streamed = list(streamed_messages(graph, {"messages": [HumanMessage(filler(turn), id=str(turn))]}))
+    assert [one.type for one in streamed[-3:]] == ["ai", "remove", "remove"]
+    assert len(engineer.transcript(graph, CONFIG)) == 16
