@@ -5,6 +5,7 @@ import asyncio
 import inspect
 import operator
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -81,6 +82,20 @@ def test_config_key_call_leads_to_the_running_nodes():
     builder = one_node(lambda state, config: seen.extend(private_api.running_nodes(config))).add_node("tools", tools)
     builder.compile().invoke({"log": []})
     assert tools in seen
+
+
+def test_the_loops_put_checkpoint_fut():
+    class Slow(InMemorySaver):
+        def put(self, *arguments):
+            time.sleep(0.05)
+            return super().put(*arguments)
+
+    def saved_step(config):
+        private_api.wait_for_checkpoint(config)
+        return saver.get_tuple(THREAD).metadata["step"]
+
+    saver = Slow()
+    assert within_a_node(saved_step, saver) == 0
 
 
 def test_push_and_checkpoint_ns():

@@ -16,10 +16,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.store.memory import InMemoryStore
 
+from langgraph_ctx.adapters.channel_history import channel_since
 from langgraph_ctx.adapters.reducers import can_edit
 from langgraph_ctx.adapters.state_fields import as_messages, field_of
 from langgraph_ctx.errors import Warnings
-from langgraph_ctx.messages.entries import identify_all
+from langgraph_ctx.messages.entries import hash_of_id, identify
 from langgraph_ctx.storage.store import innermost
 from langgraph_ctx.support import private_api
 from langgraph_ctx.support.cache import Recent
@@ -28,6 +29,7 @@ from langgraph_ctx.thread.models import Ledger, ThreadState, load_state
 from langgraph_ctx.thread.services import Services
 from langgraph_ctx.thread.site import Site
 from langgraph_ctx.thread.thread import Thread
+from langgraph_ctx.thread.updates import Version
 
 MAX_RUNS = 256  # whose nodes can tell each other things at one time
 STEPS_WITHOUT_UPDATE = 3  # from a call to the first one of the next run, at the least
@@ -232,15 +234,24 @@ class Run:
 
     # Its checkpoints
 
-    def _channel_since(self, ledger: Ledger) -> list[set[str]]:
-        if self.saver is None or self._step - ledger.step <= STEPS_WITHOUT_UPDATE:
+    def _channel_since(self, ledger: Ledger) -> list[Version]:
+        """Reads nothing in a tool loop that has only added messages."""
+        ids = [hash_of_id(one.id) if one.id else identify(one).id_hash for one in self.messages[: len(ledger.live)]]
+        if ids != [entry.id_hash for entry in ledger.live]:
+            private_api.wait_for_checkpoint(self.config)
+        elif self._step - ledger.step <= STEPS_WITHOUT_UPDATE:
             return []
-        start = {
-            "thread_id": self.thread_id,
-            "checkpoint_ns": "",
-            "checkpoint_id": private_api.started_from(self.config),
-        }
-        return channel_since(self.saver, {"configurable": start}, self.channel, ledger)
+        return self.root_channel_since(ledger)
+
+    def root_channel_since(self, ledger: Ledger) -> list[Version]:
+        """Up to the checkpoint that this step began from or, if that is not saved, the one that the run did."""
+        if self.saver is None:
+            return []
+        root = {"thread_id": self.thread_id, "checkpoint_ns": ""}
+        here = self.config["configurable"].get("checkpoint_map", {}).get("")
+        start = None if self.is_nested else private_api.started_from(self.config)
+        saved = (self.saver.get_tuple({"configurable": {**root, "checkpoint_id": name}}) for name in (here, start))
+        return channel_since(self.saver, next(filter(None, saved), None), self.settings.messages_key, ledger)
 
     def notice_new_chat(self, thread: Thread) -> None:
         """Tells the store if the app has deleted the thread's checkpoints, and so begun another chat under its id."""
@@ -252,16 +263,6 @@ class Run:
             shared.looked_for_new_chat = True
             if use and _began_after(self.saver, rows.thread, use.time):
                 rows.begin_chat(use.time)
-
-
-def channel_since(saver: BaseCheckpointSaver[Any], config: RunnableConfig, key: str, ledger: Ledger) -> list[set[str]]:
-    """The id hashes in the channel at each checkpoint, from the call that wrote the ledger up to this one."""
-    versions, saved = [], saver.get_tuple(config)
-    while saved and (step := saved.metadata.get("step", 0)) >= ledger.step:
-        if isinstance(messages := saved.checkpoint["channel_values"].get(key), list):
-            versions.append(set(identify_all(as_messages(messages))))
-        saved = saver.get_tuple(saved.parent_config) if saved.parent_config and step > ledger.step else None
-    return versions[::-1]
 
 
 def _began_after(saver: BaseCheckpointSaver[Any], thread: str, moment: float) -> bool:

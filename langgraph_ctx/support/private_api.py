@@ -9,6 +9,7 @@ import functools
 import importlib
 import inspect
 import sqlite3
+import time
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
@@ -28,6 +29,7 @@ Builder = TypeVar("Builder", bound="StateGraph[Any, Any, Any, Any]")
 Writes = Sequence[tuple[str, Any]]
 
 _CONSTANTS = "langgraph._internal._constants"
+_CHECKPOINT_WAIT, _POLL = 5.0, 0.002  # seconds
 
 
 class MovedError(ContextError):
@@ -146,6 +148,14 @@ def started_from(config: "RunnableConfig") -> str | None:
     with _needed_for("Following removals"):
         found: str | None = _loop(config).config["configurable"].get("checkpoint_id")
         return found
+
+
+def wait_for_checkpoint(config: "RunnableConfig") -> None:
+    """Until the running graph's last checkpoint is saved, which is done in the background. Not on an event loop."""
+    with _needed_for("Following removals"):
+        saving, deadline = getattr(_loop(config), "_put_checkpoint_fut", None), time.monotonic() + _CHECKPOINT_WAIT
+    while saving and not saving.done() and time.monotonic() < deadline:
+        time.sleep(_POLL)
 
 
 def at_end_of_run(config: "RunnableConfig", key: str, work: Callable[[Any], None]) -> None:

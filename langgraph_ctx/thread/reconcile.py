@@ -5,7 +5,6 @@ Messages are matched by id, and nothing is inferred from their text. Nothing her
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 from langchain_core.messages import BaseMessage
 
@@ -124,20 +123,6 @@ def reconcile(
         views={key: view for key, view in ledger.views.items() if key in shown},
     )
     return Branch(ledger, items, chain.amended([item.entry for item in changes.amended]), changes)
-
-
-def removals_between(versions: Sequence[set[str]], ledger: Ledger, chain: Chain, asked: Sequence[Removal]) -> Removal:
-    """What the app has removed since the last call, from the id hashes that the channel had after each update.
-
-    The channel alone does not show a message that was edited back into it and then removed, or removed and its id
-    used again.
-    """
-    removed, named = set[str](), {id_hash for removal in asked for id_hash in removal.id_hashes}
-    for before, after in pairwise(versions):
-        removed |= before - after
-        if len(before - named) > 1 and before.isdisjoint(after):  # cleared
-            removed.update(chain.entries)
-    return Removal(ledger.removal, tuple(sorted(removed)), reached_channel=True)
 
 
 def follow_edits(branch: Branch, recalled: Collection[str]) -> Branch:

@@ -9,6 +9,7 @@ from langgraph.store.base import BaseStore
 
 from langgraph_ctx.messages.entries import Entry
 from langgraph_ctx.thread.models import Ledger
+from langgraph_ctx.thread.updates import Version
 
 POSITION_DIGITS, KEY_DIGITS = 3, 6  # a long handle has at least the first and then the second
 LONG_DIGITS = POSITION_DIGITS + KEY_DIGITS
@@ -38,7 +39,7 @@ class Site:
 
     # These two read checkpoints, and so are called only when they are needed.
     root_messages: Callable[[], Sequence[BaseMessage]] = tuple  # the outermost graph's, if they can be had
-    channel_since: Callable[[Ledger], Sequence[set[str]]] | None = None  # see `reconcile.removals_between`
+    channel_since: Callable[[Ledger], Sequence[Version]] | None = None  # see `updates.removed_since`
 
     @property
     def users(self) -> set[str]:

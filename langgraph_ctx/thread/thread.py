@@ -14,7 +14,7 @@ from langgraph_ctx.compress.digest.outlines import EDITION
 from langgraph_ctx.errors import cause
 from langgraph_ctx.memory.long_texts import long_text_ops
 from langgraph_ctx.messages.content import role
-from langgraph_ctx.messages.entries import Item, identify
+from langgraph_ctx.messages.entries import Item, identify, identify_all
 from langgraph_ctx.messages.notes import merge_notes, with_written_notes
 from langgraph_ctx.providers.table import Provider
 from langgraph_ctx.storage.archive import HANDLES, Archive, Unstorable, preparing
@@ -25,11 +25,12 @@ from langgraph_ctx.storage.store import ReportingStore, StoreError, put
 from langgraph_ctx.storage.volumes import VolumeRows
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.thread.caches import CacheKey, ThreadCache
-from langgraph_ctx.thread.models import Ledger, ThreadState, Window, as_the_app_wrote_them
-from langgraph_ctx.thread.reconcile import EDITED, Branch, follow_edits, reconcile, removals_between
+from langgraph_ctx.thread.models import Ledger, Removal, ThreadState, Window, as_the_app_wrote_them
+from langgraph_ctx.thread.reconcile import EDITED, Branch, follow_edits, reconcile
 from langgraph_ctx.thread.recovery import SCRUBBED, Found, adopt, find_chain
 from langgraph_ctx.thread.services import Services
 from langgraph_ctx.thread.site import Site
+from langgraph_ctx.thread.updates import UNCLEAR, removed_since
 
 T = TypeVar("T")
 
@@ -91,8 +92,8 @@ class Thread:
                 found = self._find_chain(self._at_home(found.ledger))
         ledger, messages = as_the_app_wrote_them(found.ledger, self.messages, self._fetch)
         removals = self.state.removals_after(ledger.removal)
-        if self.site.channel_since and found.chain.entries and not found.ledger.inherited:
-            removals = (removals_between(self.site.channel_since(ledger), ledger, found.chain, removals), *removals)
+        if found.chain.entries and not found.ledger.inherited:
+            removals = self._with_unasked_removals(ledger, found.chain, removals)
         branch = reconcile(messages, ledger, found.chain, removals, owns_channel=self.site.owns_channel)
         recalled = {key for window in self.state.windows.values() for block in window.blocks for key in block.sources}
         branch = follow_edits(branch, recalled)
@@ -127,6 +128,16 @@ class Thread:
     def shown_notes(self) -> Mapping[str, Any]:
         """Redacted before they are laid out or cut, as all is that outlasts the window."""
         return redacted(self.notes, self.redact) if self.redact else self.notes
+
+    def _with_unasked_removals(self, ledger: Ledger, chain: Chain, asked: tuple[Removal, ...]) -> tuple[Removal, ...]:
+        """Before those of `engineer.remove`, what LangGraph's own updates have removed."""
+        versions = self.site.channel_since(ledger) if self.site.channel_since else ()
+        if not versions:
+            return asked
+        removal, is_unclear = removed_since(versions, list(identify_all(self.messages)), ledger, chain, asked)
+        if is_unclear:
+            self.services.warnings.warn("unclear update", UNCLEAR)
+        return (removal, *asked)
 
     def _at_home(self, ledger: Ledger) -> Ledger:
         """State that was copied from another thread still points into that one's archive."""

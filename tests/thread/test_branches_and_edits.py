@@ -1,8 +1,12 @@
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import before_model
 from langchain_core.messages import HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.graph import MessagesState
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from langgraph_ctx import Compaction, ContextWarning
+from langgraph_ctx import Compaction, ContextWarning, DeltaMessagesState
 from langgraph_ctx.testing import tool_call
 from tests.support import App, Unreliable, chat, stored_bytes
 
@@ -132,6 +136,35 @@ def test_clearing_the_channel_starts_afresh(tmp_path):
     app.graph.update_state(app.config(), {"messages": [RemoveMessage(id=m.id) for m in app.channel()]})
     app.say(ASK)
     assert [m.content for m in app.requests[-1].messages[1:]] == [ASK] and len(app.transcript()) == 2
+
+
+@pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
+@pytest.mark.parametrize("schema", [MessagesState, DeltaMessagesState])
+@pytest.mark.parametrize(("kept", "left"), [(slice(-1, None), 2), (slice(None), 30)])
+def test_middleware_that_replaces_the_list_keeps_what_it_would_without_us(tmp_path, schema, kept, left):
+    @before_model
+    def rewrite(state, _):
+        if state["messages"][-1].text == ASK:
+            return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *state["messages"][kept]]}
+
+    app = App(tmp_path)
+    middleware = [rewrite, app.engineer.middleware()]
+    app.graph = create_agent(app.model, middleware=middleware, state_schema=schema, checkpointer=app.saver)
+    chat(app, 14)
+    app.say(ASK, mode="async")
+    assert len(app.transcript()) == left and ("<ctx_digest>" in app.seen) == (left > 2)
+
+
+@pytest.mark.parametrize(
+    "kept", [slice(-2), slice(-1, None)], ids=["all but the last turn", "a cut that is not stored"]
+)
+def test_a_new_list_that_may_or_may_not_mean_the_evicted_messages_keeps_them_and_warns(tmp_path, kept):
+    app = with_secret(tmp_path)
+    chat(app)
+    update = [RemoveMessage(REMOVE_ALL_MESSAGES), *app.channel()[kept], HumanMessage(ASK)]
+    with pytest.warns(ContextWarning, match="These stay"):
+        app.graph.invoke({"messages": update}, app.config(), durability="exit" if kept.start else "async")
+    assert "marmalade" in app.seen
 
 
 def test_a_ui_that_sends_the_whole_transcript_again_doubles_nothing(tmp_path):

@@ -14,17 +14,19 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Overwrite, interrupt
 
 from langgraph_ctx import Compaction, ContextEngineer, Request
 from langgraph_ctx.testing import ScriptedModel
 from tests.support import WAYS, WORDS_ALONE, assert_valid, build, filler, size, text
 
-WALKS, STEPS, BUDGET = int(os.environ.get("WALKS", "1")), 24, 1_200
+WALKS, STEPS, BUDGET = int(os.environ.get("WALKS", "1")), 27, 1_200
 ACTIONS = ["turn", "turn", "tools", "large", "interrupt", "crash", "restart", "fork", "travel", "copy", "boundary"]
 ACTIONS += ["edit", "edit", "remove", "edit_and_remove", "reuse_id", "trim", "resend"]
+ACTIONS += ["keep_last", "rewind", "rewrite_one"]
 MARK = re.compile(r"mark\d+x")  # each version of each message has its own
 
 pytestmark = pytest.mark.filterwarnings("error::langgraph_ctx.ContextWarning")
@@ -155,8 +157,11 @@ class Walk:
         return kind(words, id=name or f"said {self.number}")
 
     def any_said(self):
-        said = [one for one in self.theirs.messages(self.theirs.newest) if one.id.startswith("said")]
-        return self.random.choice(said)
+        """But for a last answer after tools: `create_agent` cannot be updated to end with its calls' results."""
+        messages = self.theirs.messages(self.theirs.newest)
+        answers = [one for one in messages if one.type == "ai"]
+        needed = answers[-1:] if answers[-2:-1] and answers[-2].tool_calls else []
+        return self.random.choice([one for one in messages if one.id.startswith("said") and one not in needed])
 
     def turn(self, before=(), given=(), name=None, at=(None, None)):
         asked, answer = self.said(HumanMessage, name), self.said(AIMessage, lines=1)
@@ -242,6 +247,31 @@ class Walk:
         said = [one for one in self.theirs.messages(self.theirs.newest) if one.id.startswith("said")]
         self.turn(given=said)
 
+    def replace_list(self, new_list):
+        overwrites = self.random.random() < 0.5
+        for side in self.sides:
+            new = new_list(side)
+            side.update({"messages": Overwrite(new) if overwrites else [RemoveMessage(REMOVE_ALL_MESSAGES), *new]})
+        self.has_removed_an_edit = True
+
+    def keep_last(self):
+        self.turn()
+        self.replace_list(lambda side: side.state.values["messages"][-1:])
+        self.turn()
+
+    def rewind(self):
+        self.turn()
+        ends = [at for at, one in enumerate(self.theirs.messages(self.theirs.newest), 1) if one.id.startswith("said")]
+        end = self.random.choice(ends[1:])
+        self.replace_list(lambda side: side.messages(side.newest)[:end])
+        self.turn()
+
+    def rewrite_one(self):
+        """As middleware does that edits one message."""
+        self.turn()
+        new = self.said(AIMessage, self.theirs.state.values["messages"][-1].id)
+        self.replace_list(lambda side: [*side.state.values["messages"][:-1], new.model_copy()])
+
     def take(self, action):
         getattr(self, action)()
         self.rests.append([side.state.config for side in self.sides])
@@ -262,5 +292,7 @@ def test_the_transcript_at_every_checkpoint_is_what_it_would_be_without_us(way, 
     for theirs, ours in zip(walk.theirs.checkpoints(), walk.ours.checkpoints(), strict=True):
         assert plain(walk.ours.messages(ours)) == plain(walk.theirs.messages(theirs))
         assert "ctx_" not in str(walk.ours.graph.get_state(ours).values.get("messages"))
+    while len(walk.theirs.state.values["messages"]) < 30:
+        walk.tools()
     is_compacted = len(walk.ours.state.values["messages"]) < len(walk.theirs.state.values["messages"])
     assert is_compacted == (way in WAYS)
