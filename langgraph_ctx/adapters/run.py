@@ -195,6 +195,9 @@ class Run:
             return _Obstacle(problem, "pass storage=FOLDER or a durable store")
         if not can_edit(self.config, key):
             return _Obstacle(f"The reducer of {key!r} cannot remove messages", "use add_messages")
+        if any(_keeps_own_copy(graph, key) for graph in private_api.subgraphs(self.config)):
+            problem = "A subgraph with checkpointer=True hands back its own copy of every message"
+            return _Obstacle(problem, "compile it without that")
         return None
 
     @property
@@ -263,6 +266,11 @@ class Run:
             shared.looked_for_new_chat = True
             if use and _began_after(self.saver, rows.thread, use.time):
                 rows.begin_chat(use.time)
+
+
+def _keeps_own_copy(subgraph: Any, key: str) -> bool:
+    """It learns of an edit only from the channel, so it would undo the edit of a message that had left."""
+    return getattr(subgraph, "checkpointer", None) is True and key in subgraph.channels
 
 
 def _began_after(saver: BaseCheckpointSaver[Any], thread: str, moment: float) -> bool:

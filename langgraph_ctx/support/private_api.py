@@ -16,6 +16,8 @@ from contextlib import AsyncExitStack, contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from langgraph.pregel import Pregel
+
 from langgraph_ctx.errors import ContextError, cause
 
 if TYPE_CHECKING:
@@ -187,6 +189,16 @@ def running_nodes(config: "RunnableConfig") -> "list[Runnable[Any, Any]]":
     """The nodes of the graph that is running."""
     with _needed_for("Checking that a hand-wired graph enforces its rules"):
         return [node.bound for node in _loop(config).nodes.values()]
+
+
+def subgraphs(config: "RunnableConfig") -> Iterator[Any]:
+    """Those in the nodes of the graph that is running, at any depth."""
+    with _needed_for("Compacting the message channel"):
+        found = [graph for node in _loop(config).nodes.values() for graph in node.subgraphs]
+    for graph in found:
+        yield graph
+        if isinstance(graph, Pregel):
+            yield from (inner for _, inner in graph.get_subgraphs(recurse=True))
 
 
 # Middleware

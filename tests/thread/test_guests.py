@@ -1,11 +1,14 @@
-"""`engineer.bind` on its own, whose state hangs from its replies."""
+"""Agents in subgraphs, and `engineer.bind` on its own, whose state hangs from its replies."""
 
 import asyncio
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
-from langgraph_ctx import ContextEngineer
+from langgraph_ctx import ContextEngineer, ContextWarning
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.support import WORDS_ALONE, filler, look, steps, text
 
@@ -78,3 +81,30 @@ def test_a_chat_that_sends_only_its_last_messages_shares_nothing_with_one_in_the
         other.append(HumanMessage(filler(turn)))
         other.append(bound.invoke(other))
     assert "<ctx_digest>" in text(model.requests[-1]) and "marmalade" not in text(model.requests[-1])
+
+
+def parent_and_subgraph(tmp_path, **options):
+    """The parent's own node answers ten turns. Then `ask` reaches the subgraph, and gives what its model was sent."""
+    engineer, model = ContextEngineer(1500, storage=tmp_path, retrieval=WORDS_ALONE), ScriptedModel(default="Noted.")
+    builder = StateGraph(MessagesState).add_node("own", lambda state: {"messages": [model.invoke(state["messages"])]})
+    builder.add_node("inner", create_agent(model, middleware=[engineer.middleware()], **options))
+    builder.add_conditional_edges(START, lambda state: "inner" if "?" in state["messages"][-1].text else "own")
+    graph = engineer.attach(builder, "own").compile(InMemorySaver())
+
+    def ask(words="What is my dog called?"):
+        graph.invoke({"messages": [words]}, CONFIG)
+        return text(model.requests[-1])
+
+    for words in ("Help me with my pets.", HumanMessage("My dog is Zorblax.", id="dog"), *map(filler, range(8))):
+        ask(words)
+    return engineer, graph, ask
+
+
+def test_a_subgraph_with_its_own_checkpoints_does_not_undo_an_edit(tmp_path):
+    with pytest.warns(ContextWarning, match="checkpointer=True"):
+        engineer, graph, ask = parent_and_subgraph(tmp_path, checkpointer=True)
+    graph.update_state(CONFIG, {"messages": [HumanMessage("My dog is Zorblax.", id="dog")]})
+    ask()
+    graph.update_state(CONFIG, {"messages": [HumanMessage("My dog is Rex.", id="dog")]})
+    ask("Go on.")
+    assert "Zorblax" not in ask() + str(engineer.transcript(graph, CONFIG))
