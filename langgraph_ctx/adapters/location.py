@@ -26,6 +26,7 @@ from langgraph_ctx.messages.entries import hash_of_id
 from langgraph_ctx.nodes.draft import Inputs
 from langgraph_ctx.nodes.pipeline import prepare
 from langgraph_ctx.support import private_api
+from langgraph_ctx.support.text import checksum
 from langgraph_ctx.thread.expiry import forget_if_expired, renew_in_use, start_sweep
 from langgraph_ctx.thread.models import Ledger, ThreadState, call_update
 from langgraph_ctx.thread.services import Services
@@ -91,7 +92,7 @@ def open_call(
     if not (run.state.ledgers or thread.state.ledgers):
         run.notice_new_chat(thread)
     if not site.owns_channel:
-        thread.state = _continuing(run, thread, altered)
+        _inherit_ledger(run, thread, altered)
     return Location(run, thread, in_checkpoint, in_store)
 
 
@@ -101,7 +102,7 @@ def open_graphs_thread(services: Services, config: RunnableConfig) -> Thread:
     site = replace(run.site(), owns_channel=not run.is_nested)
     thread = Thread(services, site, run.messages, run.state, run.notes)
     if not site.owns_channel:
-        thread.state = _continuing(run, thread, altered=False)
+        _inherit_ledger(run, thread, altered=False)
     return thread
 
 
@@ -132,25 +133,43 @@ def _look_after_rows(thread: Thread) -> None:
             renew_in_use(services, site, thread.rows)
 
 
-def _continuing(run: Run, thread: Thread, altered: bool) -> ThreadState:
+def _inherit_ledger(run: Run, thread: Thread, altered: bool) -> None:
     """A guest that is given a compacted channel begins with that channel's ledger, and so with its digest and its past.
 
-    It begins again whenever that ledger has moved on.
+    It begins again whenever that ledger has moved on, or the app has removed messages that no call of the channel's
+    owner has followed yet. The guest then follows those removals itself.
     """
     state, name = thread.state, thread.site.channel
-    own = state.ledgers.get(name) or Ledger()
+    own, site, removals = state.ledgers.get(name) or Ledger(), thread.site, state.removals
     if altered and (source := state.ledgers.get(run.channel)):
         base = f"revision {source.revision}"
-    elif (source := run.root_ledger()) and source.head and _has_all(thread.messages, source):
-        base = source.head
+    elif (source := run.root_ledger()) and source.head and _is_given_channel(thread, source):
+        pending = run.root_state().removals_after(source.removal)
+        base = checksum(repr([source.head, [one.id for one in pending], _rearranged(thread.messages, source)]))
+        removals = tuple(dict.fromkeys((*pending, *state.removals_after(source.removal))))
+        site = replace(site, channel_since=run.root_channel_since)
     else:
-        return state
-    if own.base == base:
-        return state
-    begun = replace(source, base=base, revision=own.revision, notes=own.notes or source.notes)
-    return replace(state, ledgers={**state.ledgers, name: begun})
+        return
+    if own.base != base:
+        begun = replace(source, base=base, revision=own.revision, notes=own.notes or source.notes)
+        thread.site, thread.state = site, replace(state, ledgers={**state.ledgers, name: begun}, removals=removals)
 
 
-def _has_all(messages: Sequence[BaseMessage], ledger: Ledger) -> bool:
-    given = {hash_of_id(message.id) for message in messages if message.id}
-    return all(entry.id_hash in given for entry in ledger.live)
+def _is_given_channel(thread: Thread, ledger: Ledger) -> bool:
+    """As the ledger has it or, if the app has removed some of that, as it is now."""
+    given = set(_id_hashes(thread.messages))
+    if given.issuperset(entry.id_hash for entry in ledger.live):
+        return True
+    now = _id_hashes(thread.site.root_messages())
+    return bool(now) and given.issuperset(now)
+
+
+def _rearranged(messages: Sequence[BaseMessage], ledger: Ledger) -> list[str]:
+    """The ledger's messages that are missing, and the others that stand among them."""
+    given, live = _id_hashes(messages), {entry.id_hash for entry in ledger.live}
+    end = max((at for at, id_hash in enumerate(given, 1) if id_hash in live), default=0)
+    return sorted(live.symmetric_difference(given[:end]))
+
+
+def _id_hashes(messages: Sequence[BaseMessage]) -> list[str]:
+    return [hash_of_id(message.id) for message in messages if message.id]

@@ -222,12 +222,15 @@ class Run:
     def share_ledger(self, ledger: Ledger) -> None:
         self._shared.ledgers[self.settings.messages_key] = ledger
 
+    def root_state(self) -> ThreadState:
+        return load_state(private_api.root_values(self.config).get("ctx")) if self.is_nested else self.state
+
     def root_ledger(self) -> Ledger | None:
         key, known = self.settings.messages_key, self._shared.ledgers
         if not self.is_nested:
             return self.state.ledgers.get(key)
         if key not in known:
-            known[key] = load_state(private_api.root_values(self.config).get("ctx")).ledgers.get(key)
+            known[key] = self.root_state().ledgers.get(key)
         return known[key]
 
     def _root_messages(self) -> Sequence[BaseMessage]:

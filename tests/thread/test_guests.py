@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from langgraph_ctx import ContextEngineer, ContextWarning
 from langgraph_ctx.testing import ScriptedModel, tool_call
@@ -95,7 +96,7 @@ def parent_and_subgraph(tmp_path, **options):
         graph.invoke({"messages": [words]}, CONFIG)
         return text(model.requests[-1])
 
-    for words in ("Help me with my pets.", HumanMessage("My dog is Zorblax.", id="dog"), *map(filler, range(8))):
+    for words in ("Hi.", HumanMessage("My dog is Zorblax.", id="dog"), "My cat is Quimby.", *map(filler, range(7))):
         ask(words)
     return engineer, graph, ask
 
@@ -103,8 +104,22 @@ def parent_and_subgraph(tmp_path, **options):
 def test_a_subgraph_with_its_own_checkpoints_does_not_undo_an_edit(tmp_path):
     with pytest.warns(ContextWarning, match="checkpointer=True"):
         engineer, graph, ask = parent_and_subgraph(tmp_path, checkpointer=True)
-    graph.update_state(CONFIG, {"messages": [HumanMessage("My dog is Zorblax.", id="dog")]})
     ask()
     graph.update_state(CONFIG, {"messages": [HumanMessage("My dog is Rex.", id="dog")]})
     ask("Go on.")
     assert "Zorblax" not in ask() + str(engineer.transcript(graph, CONFIG))
+
+
+@pytest.mark.parametrize("asked_before", [False, True])
+@pytest.mark.parametrize("how", ["remove", "remove with one in the state", "replace the list"])
+def test_a_subgraph_is_not_sent_what_the_app_removed_from_its_compacted_parent(tmp_path, how, asked_before):
+    engineer, graph, ask = parent_and_subgraph(tmp_path)
+    assert not asked_before or "Zorblax" in ask()
+    rest = [one for one in engineer.transcript(graph, CONFIG) if one.id != "dog"]
+    updates = {
+        "remove": engineer.remove("dog"),
+        "remove with one in the state": engineer.remove("dog", rest[17].id),
+        "replace the list": {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *rest]},
+    }
+    graph.update_state(CONFIG, updates[how])
+    assert "Zorblax" not in ask() + ask() and "Quimby" in ask("What is my cat called?")
