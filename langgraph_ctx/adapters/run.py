@@ -2,10 +2,8 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -16,7 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.store.memory import InMemoryStore
 
-from langgraph_ctx.adapters.channel_history import channel_since
+from langgraph_ctx.adapters.checkpoint_history import began_after, channel_since
 from langgraph_ctx.adapters.reducers import can_edit
 from langgraph_ctx.adapters.state_fields import as_messages, field_of
 from langgraph_ctx.errors import Warnings
@@ -33,7 +31,6 @@ from langgraph_ctx.thread.updates import Version
 
 MAX_RUNS = 256  # whose nodes can tell each other things at one time
 STEPS_WITHOUT_UPDATE = 3  # from a call to the first one of the next run, at the least
-CHECKPOINTS_A_PAGE = 8
 MEMORY_IS_OFF = (
     "Memory is off on a LangGraph Server, whose store any user can read unless an auth handler guards it. Add that "
     "handler, and then pass retrieval=Retrieval(memory=True)."
@@ -131,6 +128,7 @@ class Run:
             stores_text=self._stores_text,
             has_memory=self.has_memory,
             root_messages=self._root_messages,
+            began_after=partial(began_after, self.saver, self.thread_id),
         )
 
     def owners_site(self, name: str | None) -> Site:
@@ -267,23 +265,10 @@ class Run:
         with shared.lock, thread.guard():
             use = None if shared.looked_for_new_chat or shared.ledgers.get(self.settings.messages_key) else rows.use()
             shared.looked_for_new_chat = True
-            if use and _began_after(self.saver, rows.thread, use.time):
+            if use and thread.site.began_after(use.time):
                 rows.begin_chat(use.time)
 
 
 def _keeps_own_copy(subgraph: Any, key: str) -> bool:
     """It learns of an edit only from the channel, so it would undo the edit of a message that had left."""
     return getattr(subgraph, "checkpointer", None) is True and key in subgraph.channels
-
-
-def _began_after(saver: BaseCheckpointSaver[Any], thread: str, moment: float) -> bool:
-    """Whether the thread's first checkpoint is later than this, or is not even saved yet."""
-    config: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": ""}}
-    oldest = None
-    with suppress(NotImplementedError):  # a checkpointer need not be able to list
-        while page := list(saver.list(config, before=oldest and oldest.config, limit=CHECKPOINTS_A_PAGE)):
-            oldest = page[-1]
-            if datetime.fromisoformat(oldest.checkpoint["ts"]).timestamp() <= moment:
-                return False
-        return oldest is None or oldest.metadata.get("step", 0) <= 0
-    return False

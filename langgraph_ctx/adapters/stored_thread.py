@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.adapters.channel_history import channel_since
+from langgraph_ctx.adapters.checkpoint_history import began_after, channel_since
 from langgraph_ctx.adapters.run import running, user_of
 from langgraph_ctx.adapters.state_fields import as_messages
 from langgraph_ctx.compress.views import SHORTENED
@@ -64,6 +64,7 @@ def _site(services: Services, graph: Any, config: RunnableConfig) -> Site:
     key, user = services.settings.messages_key, user_of(config, running(), services.warnings)
     site = Site(node="", channel=key, thread=_thread_id(config), user=user, user_id=user)
     if saver := _saver_of(graph):
+        site = replace(site, began_after=partial(began_after, saver, site.thread))
         return replace(site, channel_since=lambda ledger: channel_since(saver, saver.get_tuple(config), key, ledger))
     return site
 

@@ -7,7 +7,7 @@ for the only three things that destroy.
 import json
 import secrets
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -167,11 +167,17 @@ class Archive:
     def was_forgotten(self) -> bool:
         return self.store.get(FORGOTTEN, self.name, refresh_ttl=False) is not None
 
+    def unmark_forgotten(self, began_after: Callable[[float], bool]) -> None:
+        """The mark is for the checkpoints of that time. A thread whose first one is later has none of those."""
+        row = self.store.get(FORGOTTEN, self.name, refresh_ttl=False)
+        if row and began_after(value_of(row) or row.updated_at.timestamp()):  # format 1 has no time in it
+            run(self.store, [PutOp(FORGOTTEN, self.name, None)])
+
     def forget(self) -> None:
-        """If a checkpoint may still point here, an empty mark stays: a deleted archive is not a lost one."""
+        """If a checkpoint may still point here, a mark with the time stays: a deleted archive is not a lost one."""
         rows, use = addresses(scan(self.store, self.space())), self.use()
         if not rows or any(space[-1] == SEGMENTS for space, _ in rows):
-            run(self.store, [put(FORGOTTEN, self.name, [])])
+            run(self.store, [put(FORGOTTEN, self.name, time.time())])
         users = {*((use and use.users) or ()), *(user for by in self.authorships() if by for user in by.users)}
         delete(self.store, [*rows, *(((*USERS, user), self.name) for user in users), (THREADS, self.name)])
 

@@ -75,7 +75,10 @@ def adopt(archive: Archive, site: Site, ledger: Ledger) -> bool:
     """
     if ledger.home in ("", archive.name) or not (ledger.head or ledger.inherited):
         return True
-    if (ledger.head and archive.has_segment(ledger.head)) or archive.was_forgotten():
+    if ledger.head and archive.has_segment(ledger.head):
+        return True
+    archive.unmark_forgotten(site.began_after)
+    if archive.was_forgotten():
         return True
     source = Archive(archive.store, "", known_as=ledger.home)
     if not _may_read(archive, site, ledger.home):

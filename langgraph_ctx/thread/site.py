@@ -37,9 +37,10 @@ class Site:
     stores_text: bool = True  # whether the thread's text may go into the store
     has_memory: bool = True
 
-    # These two read checkpoints, and so are called only when they are needed.
+    # These read checkpoints, and so are called only when they are needed.
     root_messages: Callable[[], Sequence[BaseMessage]] = tuple  # the outermost graph's, if they can be had
     channel_since: Callable[[Ledger], Sequence[Version]] | None = None  # see `updates.removed_since`
+    began_after: Callable[[float], bool] = lambda _: False  # whether its first checkpoint is later than this time
 
     @property
     def users(self) -> set[str]:

@@ -251,3 +251,17 @@ def test_a_thread_with_no_checkpoints_is_scrubbed_in_the_store(tmp_path):
     assert SECRET.encode() not in stored_bytes(tmp_path)
     with pytest.warns(ContextWarning, match="only in the store"):
         app.engineer.scrub(app.graph, CONFIG, SECRET)
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_forgotten_copy_stays_forgotten_and_its_id_can_take_another(tmp_path, has_run):
+    app = App(tmp_path)
+    chat(app, 8)
+    copy(app)
+    chat(app, has_run, thread="copy")
+    app.engineer.forget(thread="copy")
+    assert len(app.transcript("copy")) == len(app.channel("copy"))
+    app.saver.delete_thread("copy")
+    copy(app)
+    app.say("Go on.", "copy")
+    assert app.transcript("copy")[:-2] == app.transcript()

@@ -1,8 +1,11 @@
-"""Reads from a thread's checkpoints what was written to its message channel since a call."""
+"""Reads from a thread's checkpoints when it began, and what was written to its message channel since a call."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Overwrite
@@ -11,6 +14,8 @@ from langgraph_ctx.adapters.state_fields import as_messages
 from langgraph_ctx.messages.entries import identify_all
 from langgraph_ctx.thread.models import Ledger
 from langgraph_ctx.thread.updates import Version, Write
+
+CHECKPOINTS_A_PAGE = 8
 
 
 def channel_since(
@@ -43,3 +48,18 @@ def _writes(saved: CheckpointTuple, key: str) -> Iterator[Write]:
             continue
         replaces = isinstance(value, Overwrite) or any(message.id == REMOVE_ALL_MESSAGES for message in messages)
         yield Write(set(identify_all(messages)), replaces)
+
+
+def began_after(saver: BaseCheckpointSaver[Any] | None, thread: str | None, moment: float) -> bool:
+    """Whether the thread's first checkpoint is later than this, or is not even saved yet."""
+    if saver is None:
+        return False
+    config: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": ""}}
+    oldest = None
+    with suppress(NotImplementedError):  # a checkpointer need not be able to list
+        while page := list(saver.list(config, before=oldest and oldest.config, limit=CHECKPOINTS_A_PAGE)):
+            oldest = page[-1]
+            if datetime.fromisoformat(oldest.checkpoint["ts"]).timestamp() <= moment:
+                return False
+        return oldest is None or oldest.metadata.get("step", 0) <= 0
+    return False
