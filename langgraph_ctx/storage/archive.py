@@ -34,6 +34,8 @@ FORGOTTEN = (ROOT, "forgotten")
 # The kinds of row in a thread's part
 MESSAGES, SEGMENTS, RECORDS, TOOLS, HANDLES, FACTS = "messages", "segments", "records", "tools", "handles", "facts"
 STATES, VOLUMES, PIECES = DERIVED = "states", "volumes", "pieces"  # these are made again if they are missing
+EDITION = "edition"  # one of the facts
+ONLY_QUOTED = {"copied": "yes"}  # marks the listing of a thread that has a user's turns, but that they have not run
 MANY = "many"  # marks text that quotes any number of messages, such as a digest
 GONE = "[This message is no longer in the archive.]"
 
@@ -149,10 +151,18 @@ class Archive:
 
     def edition(self) -> str:
         """Changes whenever text is taken out of messages that stay, so that all that was derived from them is void."""
-        return str(self.get(FACTS, ["edition"]).get("edition", ""))
+        return str(self.get(FACTS, [EDITION]).get(EDITION, ""))
 
     def begin_edition(self) -> None:
-        run(self.store, [put(self.space(FACTS), "edition", secrets.token_hex(8))])
+        run(self.store, [put(self.space(FACTS), EDITION, secrets.token_hex(8))])
+
+    def blanked(self) -> set[str]:
+        """The turns of users who were forgotten, which checkpoints may still have. See `deletion.still_blank`."""
+        return set(self.get(FACTS, ["blanked"]).get("blanked", ()))
+
+    def keep_blank(self, names: Collection[str]) -> None:
+        if names:
+            run(self.store, [put(self.space(FACTS), "blanked", sorted({*self.blanked(), *names}))])
 
     def last_chat_ended(self) -> float:
         """When the thread was last used before the app deleted its checkpoints and used its id again, or 0.
@@ -212,12 +222,21 @@ class Archive:
         for row in self.scan(RECORDS):
             with _unless_damaged(row.key):
                 records.append(value_of(row))
+        copied = self.get(FACTS, ["copied"]).get("copied", [])
         found: list[Authorship | None] = []
         listed: set[str] = set()
-        for by in map(load_authorship, sorted(records, key=itemgetter("time"))):
+        for by in map(load_authorship, [*copied, *sorted(records, key=itemgetter("time"))]):
             found.append(by and replace(by, said={name: key for name, key in by.said.items() if key not in listed}))
             listed.update(by.said.values() if by else ())
         return found
+
+    def keep_copied(self, authorships: Sequence[Authorship], users: Collection[str]) -> None:
+        """Whose the turns of a copy are. It is listed for `forget` under them all, though only `users` have run it."""
+        names = {name for by in authorships for name in by.users}
+        others = [name for name in names if not self.store.get((*USERS, name), self.name, refresh_ttl=False)]
+        listing = [put((*USERS, name), self.name, {"thread": self.thread}, **ONLY_QUOTED) for name in others]
+        run(self.store, listing)
+        self.write([put(self.space(FACTS), "copied", [{"by": vars(by)} for by in authorships])], users)
 
     def request(self, record: Record) -> Request:
         found = self.messages(part.key for part in record.parts)

@@ -1,7 +1,7 @@
 """The three things that destroy what is stored: `forget`, expiry and `scrub`. Each takes all that was derived, too."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -9,7 +9,7 @@ from langgraph.store.base import BaseStore, PutOp
 
 from langgraph_ctx.errors import ContextWarning
 from langgraph_ctx.messages.content import calls, strings, text_of, with_calls
-from langgraph_ctx.messages.entries import identify
+from langgraph_ctx.messages.entries import SAID_DIGITS, identify
 from langgraph_ctx.migrations.threads import OLD_NOTES, old_call_users
 from langgraph_ctx.storage.archive import DERIVED, MANY, MESSAGES, RECORDS, TOOLS, USERS, Archive, message_in
 from langgraph_ctx.storage.folder import FolderStore
@@ -83,8 +83,23 @@ def forget_user(services: Services, store: BaseStore, user: str, shares: Iterabl
             forget_thread(services, store, thread)
         elif said:
             services.knowledge.withdraw(archive, dict.fromkeys(said, ""))
+            archive.keep_blank(_names_of(archive, said))
             _rewrite(services, archive, blanking(said))
         delete(store, [((*USERS, label(user)), archive.name)])
+
+
+def _names_of(archive: Archive, id_hashes: Collection[str]) -> set[str]:
+    """These messages by their keys, since an id may be used again. The last reply is not archived, and has only its id."""
+    rows = ((row.key, message_in(row)) for row in archive.scan(MESSAGES))
+    found = {key[:SAID_DIGITS]: identify(message).id_hash for key, message in rows if message}
+    return {key for key, id_hash in found.items() if id_hash in id_hashes} | (set(id_hashes) - set(found.values()))
+
+
+def still_blank(messages: Sequence[BaseMessage], blanked: Collection[str]) -> Sequence[BaseMessage]:
+    """A channel's messages without the turns of users who were forgotten while its checkpoints were left alone."""
+    identities = map(identify, messages if blanked else ())
+    theirs = {one.id_hash for one in identities if one.key[:SAID_DIGITS] in blanked or one.id_hash in blanked}
+    return list(map(blanking(theirs), messages)) if theirs else messages
 
 
 def texts_of(archive: Archive, id_hashes: Collection[str]) -> set[str]:

@@ -1,14 +1,15 @@
 """Finds a branch's chain in the archive, also in a copy of a thread, and lets it go on if that was deleted or lost."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from langgraph.store.base import GetOp, PutOp
 
 from langgraph_ctx.migrations.threads import keys_needed
-from langgraph_ctx.storage.archive import MESSAGES, SEGMENTS, USERS, Archive
+from langgraph_ctx.storage.archive import EDITION, FACTS, MESSAGES, ONLY_QUOTED, SEGMENTS, USERS, Archive
 from langgraph_ctx.storage.chain import Chain, read_chain
+from langgraph_ctx.storage.records import Authorship
 from langgraph_ctx.storage.store import label, run, scan
 from langgraph_ctx.support.batches import batches
 from langgraph_ctx.thread.models import Ledger, Loss
@@ -73,9 +74,7 @@ def adopt(archive: Archive, site: Site, ledger: Ledger) -> bool:
     State can come from a client. So it says only where to look, and the store says whether this user may.
     False if the source has a past that they may not read.
     """
-    if ledger.home in ("", archive.name) or not (ledger.head or ledger.inherited):
-        return True
-    if ledger.head and archive.has_segment(ledger.head):
+    if ledger.home in ("", archive.name) or (ledger.head and archive.has_segment(ledger.head)):
         return True
     archive.unmark_forgotten(site.began_after)
     if archive.was_forgotten():
@@ -84,9 +83,11 @@ def adopt(archive: Archive, site: Site, ledger: Ledger) -> bool:
     if not _may_read(archive, site, ledger.home):
         return not (ledger.head and source.has_segment(ledger.head))
     chain = read_chain(source, ledger.head, Chain())
-    keys = [entry.key for entry in (*chain.entries.values(), *ledger.live)]
-    keys += keys_needed(ledger.inherited)
+    entries = [*chain.entries.values(), *ledger.live]
+    _copy_authors(source, archive, site, {ledger.reply, *(entry.id_hash for entry in entries)})
+    keys = [*(entry.key for entry in entries), *keys_needed(ledger.inherited)]
     _copy(source, archive, site, MESSAGES, [key for key in keys if key])
+    _copy(source, archive, site, FACTS, [EDITION])  # so that a digest from before the source's scrub is void here too
     # Segments go last, so that an interrupted copy is made again.
     _copy(source, archive, site, SEGMENTS, [link.key for link in chain.links])
     return True
@@ -95,8 +96,18 @@ def adopt(archive: Archive, site: Site, ledger: Ledger) -> bool:
 def _may_read(archive: Archive, site: Site, source: str) -> bool:
     """A user may read the threads that they have run, and a run with no user those that no user has."""
     if user := site.user_id or site.user:
-        return archive.store.get((*USERS, label(user)), source, refresh_ttl=False) is not None
+        listing = archive.store.get((*USERS, label(user)), source, refresh_ttl=False)
+        return listing is not None and not ONLY_QUOTED.items() <= listing.value.items()
     return all(row.key != source for row in scan(archive.store, USERS))
+
+
+def _copy_authors(source: Archive, archive: Archive, site: Site, id_hashes: Collection[str]) -> None:
+    """So that forgetting a user reaches their turns in the copy too."""
+    said: dict[tuple[str, ...], dict[str, str]] = {}
+    for by in filter(None, source.authorships()):
+        said.setdefault(by.users, {}).update({name: key for name, key in by.said.items() if name in id_hashes})
+    archive.keep_copied([Authorship(users, theirs) for users, theirs in said.items() if theirs], site.users)
+    archive.keep_blank(source.blanked())
 
 
 def _copy(source: Archive, archive: Archive, site: Site, kind: str, keys: Sequence[str]) -> None:

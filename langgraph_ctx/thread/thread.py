@@ -25,6 +25,7 @@ from langgraph_ctx.storage.store import ReportingStore, StoreError, put
 from langgraph_ctx.storage.volumes import VolumeRows
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.thread.caches import CacheKey, ThreadCache
+from langgraph_ctx.thread.deletion import still_blank
 from langgraph_ctx.thread.models import Ledger, Removal, ThreadState, Window, as_the_app_wrote_them
 from langgraph_ctx.thread.reconcile import EDITED, Branch, follow_edits, reconcile
 from langgraph_ctx.thread.recovery import SCRUBBED, Found, adopt, find_chain
@@ -87,10 +88,13 @@ class Thread:
     def branch(self) -> Branch:
         """The channel compared with the ledger, with the app's edits followed."""
         found = Found(self.state.ledgers.get(self.site.channel) or Ledger(), Chain())
+        blanked: set[str] = set()
         if not self.unreachable:
             with self.guard():
                 found = self._find_chain(self._at_home(found.ledger))
+                blanked = self.archive.blanked() if self.archive else blanked
         ledger, messages = as_the_app_wrote_them(found.ledger, self.messages, self._fetch)
+        messages = still_blank(messages, blanked)
         removals = self.state.removals_after(ledger.removal)
         if found.chain.entries and not found.ledger.inherited:
             removals = self._with_unasked_removals(ledger, found.chain, removals)

@@ -265,3 +265,37 @@ def test_a_forgotten_copy_stays_forgotten_and_its_id_can_take_another(tmp_path, 
     copy(app)
     app.say("Go on.", "copy")
     assert app.transcript("copy")[:-2] == app.transcript()
+
+
+@pytest.mark.parametrize("keep_channel", [False, True])
+@pytest.mark.parametrize("later_turns", [0, 1, 8])
+def test_a_forgotten_users_turn_is_not_stored_again_from_the_checkpoints(tmp_path, keep_channel, later_turns):
+    app = App(tmp_path, ["Yes.", "Quince it is."], compaction=Compaction(keep_channel=keep_channel))
+    app.say("Ann plans the offsite.", user="ann")
+    app.say("Always bring quince jam.", user="bob")
+    chat(app, later_turns, user="ann")
+    app.engineer.forget(user="bob")
+    copy(app, user="ann")
+    for thread in ("t", "copy"):
+        chat(app, 8, thread=thread, user="ann")
+        assert "quince" not in app.seen.lower()
+    assert b"quince" not in stored_bytes(tmp_path).lower()
+
+
+@pytest.mark.parametrize("later_turns", [0, 8])
+def test_forgetting_a_user_reaches_their_turn_in_another_users_copy(tmp_path, later_turns):
+    app = App(tmp_path)
+    app.say("Ann plans the offsite.", user="ann")
+    app.say("Always bring quince jam.", user="bob")
+    chat(app, later_turns, user="ann")
+    copy(app, user="ann")
+    chat(app, 8, thread="copy", user="ann")
+    before = [one.text for one in app.transcript("copy")]
+    app.graph.update_state(app.config("forged"), app.graph.get_state(app.config("copy")).values)
+    with pytest.raises(ContextError, match="the same user_id"):
+        app.engineer.transcript(app.graph, app.config("forged", "bob"))
+    app.saver.delete_thread("forged")
+
+    app.engineer.forget(user="bob", graph=app.graph, checkpoints=True)
+    assert [one.text for one in app.transcript("copy")] == [*before[:2], "[removed]", "[removed]", *before[4:]]
+    assert b"quince" not in stored_bytes(tmp_path) and "quince" not in everything_in(app.saver)
