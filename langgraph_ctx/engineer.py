@@ -72,7 +72,7 @@ class ContextEngineer:
         on_record: Called with each call's record, for logs and metrics.
         provider: Whose rules a request follows, where the model does not show it: a name, or a `Provider`.
         extractor: A chat model or its name. It takes lasting facts from the user's messages, in the background.
-        serde: The serializer of a checkpointer that encrypts. Only a process that runs no graph has to give it.
+        serde: The serializer of a checkpointer that encrypts. It is needed only to use the store before the first run.
     """
 
     def __init__(

@@ -21,10 +21,12 @@ from langgraph_ctx.adapters.run import Run
 from langgraph_ctx.adapters.state_fields import as_messages
 from langgraph_ctx.calls.exchange import Exchange, Outcome
 from langgraph_ctx.calls.remembering import lists_replies, remember_reply
+from langgraph_ctx.memory.rows import MEMORIES, OWNERS
 from langgraph_ctx.memory.talk_turns import is_talk
 from langgraph_ctx.messages.entries import hash_of_id
 from langgraph_ctx.nodes.draft import Inputs
 from langgraph_ctx.nodes.pipeline import prepare
+from langgraph_ctx.storage.encryption import encrypt_earlier
 from langgraph_ctx.support import private_api
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.thread.expiry import forget_if_expired, renew_in_use, start_sweep
@@ -87,6 +89,8 @@ def open_call(
     in_store = run.is_nested or not in_checkpoint
 
     _look_after_rows(thread)
+    with thread.guard():
+        encrypt_earlier(site.store if site.has_memory else None, [MEMORIES, OWNERS])
     if in_store and site.node not in state.windows:
         thread.state = guest_state.resumed(thread)
     if not (run.state.ledgers or thread.state.ledgers):

@@ -18,6 +18,7 @@ from langgraph_ctx.memory.memories import Memories, id_of, is_named
 from langgraph_ctx.memory.memory import Memory
 from langgraph_ctx.memory.merging import own_words
 from langgraph_ctx.memory.rows import owner_of, owners
+from langgraph_ctx.storage.encryption import check_not_in_clear
 from langgraph_ctx.support.text import id_text, single_spaced
 
 EXPORT_FORMAT = 2
@@ -81,6 +82,7 @@ class LongTermMemory:
         if not isinstance(pinned, bool | None):
             raise ContextError(f"pinned is {pinned!r}. Give True or False.")
         memories = self._memories()
+        check_not_in_clear(memories.store)
         clean = memories.clean
         text = clean(own_words(text)).strip()
         if not text:

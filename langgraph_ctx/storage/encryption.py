@@ -3,7 +3,7 @@
 import base64
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -11,9 +11,20 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.store.base import BaseStore, Item, Op, PutOp, Result
 
 from langgraph_ctx.errors import ContextError, cause
-from langgraph_ctx.storage.store import CIPHER, ROOT, WrappedStore
+from langgraph_ctx.storage.store import (
+    CIPHER,
+    NEEDS_KEY,
+    ROOT,
+    ReportingStore,
+    WrappedStore,
+    leaving_no_trace,
+    put,
+    run,
+    scan,
+)
 
 _PROBE = "Can this be read?"
+_MARK = (ROOT, "encryption"), "in use"  # in clear, for a process that has no key
 
 
 def encrypting_serde(checkpointer: object) -> SerializerProtocol | None:
@@ -30,6 +41,24 @@ def decrypting(store: BaseStore) -> BaseStore:
         return EncryptedStore(store, EncryptedSerializer.from_pycryptodome_aes())
     except (ImportError, ValueError) as error:
         raise ContextError(f"LANGGRAPH_AES_KEY is set, but cannot be used. {error}") from None
+
+
+def encrypt_earlier(store: BaseStore | None, namespaces: Sequence[tuple[str, ...]]) -> None:
+    """Once for each store: encrypts the rows that were written there before any run had shown its checkpointer."""
+    if not isinstance(store, EncryptedStore):
+        return
+    clear, sealed = ReportingStore(store.inner), ReportingStore(store)
+    if clear.get(*_MARK, refresh_ttl=False) is None:
+        rows = [row for namespace in namespaces for row in scan(clear, namespace) if CIPHER not in row.value]
+        with leaving_no_trace(sealed):
+            run(sealed, [PutOp(row.namespace, row.key, row.value, index=False) for row in rows])
+        run(clear, [put(*_MARK, True)])
+
+
+def check_not_in_clear(store: BaseStore) -> None:
+    """Before text is written outside a run."""
+    if not isinstance(store, EncryptedStore) and store.get(*_MARK, refresh_ttl=False):
+        raise ContextError(NEEDS_KEY)
 
 
 class EncryptedStore(WrappedStore):

@@ -23,6 +23,10 @@ CIPHER = "cipher"  # the field that says how a row's text is encrypted
 _BATCH = 500  # rows in one statement: databases limit its parameters
 RENEWED_AFTER = 0.1  # of a store's own time to live. Rows get that much longer, so none in use expires early.
 REBUILD_UP_TO = 100_000_000  # bytes, which take about a second
+NEEDS_KEY = (
+    "The stored data is encrypted, as the app's checkpoints are. Pass the checkpointer's serializer as "
+    "ContextEngineer(serde=...) or, to a command, its key as LANGGRAPH_AES_KEY."
+)
 
 Address = tuple[tuple[str, ...], str]  # a namespace and a key
 
@@ -95,10 +99,7 @@ def put(namespace: tuple[str, ...], key: str, value: Any, **fields: str) -> PutO
 def value_of(item: Item) -> Any:
     check_format(item.value.get("format"), STORE_FORMAT, "The stored data")
     if CIPHER in item.value:
-        raise ContextError(
-            "The stored data is encrypted, as the app's checkpoints are. Pass the checkpointer's serializer as "
-            "ContextEngineer(serde=...) or, to a command, its key as LANGGRAPH_AES_KEY."
-        )
+        raise ContextError(NEEDS_KEY)
     try:
         return json.loads(item.value["json"])
     except (KeyError, TypeError, ValueError) as error:

@@ -53,6 +53,16 @@ def test_what_the_checkpointer_encrypts_is_encrypted_in_the_store(tmp_path):
     assert app.records() == []
 
 
+def test_a_memory_that_is_added_before_any_run_does_not_stay_in_clear(tmp_path):
+    app = App(tmp_path, saver=InMemorySaver(serde=EncryptedSerializer(Cipher())))
+    app.engineer.memory.add("Has lupus.", user="ann")
+    app.say("Hello.", user="bob")
+    with pytest.raises(ContextError, match=r"encrypted.*serde="):
+        ContextEngineer(1500, storage=tmp_path).memory.add("Has gout.", user="cy")
+    assert b"lupus" not in stored_bytes(tmp_path) and b"gout" not in stored_bytes(tmp_path)
+    assert [memory.text for memory in app.engineer.memory.list()] == ["Has lupus."]
+
+
 @pytest.mark.parametrize("mode", ["sync", "async"])
 @pytest.mark.parametrize("filtered_by", ["middleware", "a later node"])
 def test_other_threads_recall_a_reply_only_as_it_was_filtered(tmp_path, filtered_by, mode):
