@@ -103,7 +103,7 @@ def test_push_and_checkpoint_ns():
 
     def note(state, config):
         parents, name = private_api.position(config)
-        seen.append((private_api.path_of(parents), name, private_api.is_sent(config)))
+        seen.append((private_api.path_of(parents), name, private_api.is_send_branch(config)))
 
     builder = one_node(one_node(note).compile()).add_node("b", note)
     builder.add_conditional_edges("a", lambda state: Send("b", {})).compile().invoke({"log": []})

@@ -1,16 +1,17 @@
 """Opens the thread of a running node, and decides where its state lives. Nothing else knows one way in from another.
 
-| The node | Reads its state from | Writes it to |
+| The caller | Reads its state from | Writes it to |
 | --- | --- | --- |
-| owns the channel | the checkpoint | the checkpoint, with the boundary's removals |
-| is behind middleware that changed the messages | the checkpoint | the same, under a name of its own |
-| is in a subgraph | the subgraph's checkpoint or, in a new run, a row of the store | both |
-| is a `Send` branch, or `engineer.bind` on its own | a row of the store | that row |
+| `OWNER` of the channel | the checkpoint | the checkpoint, with the boundary's removals |
+| `BEHIND_MIDDLEWARE` that changed the messages | the checkpoint | the same, under a name of its own |
+| `IN_SUBGRAPH` | the subgraph's checkpoint or, in a new run, a row of the store | both |
+| `STATELESS`: a `Send` branch, or `engineer.bind` on its own | a row of the store | that row |
 """
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -38,17 +39,34 @@ Update = dict[str, Any]
 ALTERED = "~"  # ends the name of the ledger for messages that middleware has changed
 
 
+class Caller(Enum):
+    """The rows of the table above."""
+
+    OWNER = auto()
+    BEHIND_MIDDLEWARE = auto()
+    IN_SUBGRAPH = auto()
+    STATELESS = auto()
+
+    @property
+    def state_in_checkpoint(self) -> bool:
+        return self is not Caller.STATELESS
+
+    @property
+    def state_in_store(self) -> bool:
+        return self in (Caller.IN_SUBGRAPH, Caller.STATELESS)
+
+
 @dataclass(frozen=True)
 class Location:
     """A thread that is open for a model call."""
 
     run: Run
     thread: Thread
-    in_checkpoint: bool
-    in_store: bool
+    caller: Caller
 
     def exchange(self, inputs: Inputs, *, own_model: bool = False) -> Exchange:
-        return Exchange(self.thread, inputs, functools.partial(prepare, self.run.config), own_model=own_model)
+        """Runs the five stages, and gives the exchange with its request fitted and ready to send."""
+        return Exchange(self.thread, functools.partial(prepare, self.run.config), own_model=own_model).begin(inputs)
 
     def save(self, exchange: Exchange, outcome: Outcome) -> Update:
         """Keeps the state that a call has made, and gives the node's update for its graph."""
@@ -56,9 +74,9 @@ class Location:
         remember_later(run.config, exchange, outcome.reply)
         if site.owns_channel:
             run.share_ledger(outcome.ledger)
-        if self.in_store:
+        if self.caller.state_in_store:
             guest_state.keep(self.thread, outcome)
-        if not self.in_checkpoint:
+        if not self.caller.state_in_checkpoint:
             return {}
         before = run.state.ledgers.get(site.channel)
         update = {"ctx": call_update(site.channel, outcome.ledger, site.node, outcome.window, before)}
@@ -76,28 +94,30 @@ def open_call(
 ) -> Location:
     """For a model call on these messages. A `stateless` caller cannot update its graph's state."""
     run = Run(services, config)
-    is_sent = not stateless and private_api.is_sent(config)
-    in_checkpoint = not (stateless or is_sent)
-    if in_checkpoint and not (altered or run.is_nested):
-        site = run.owners_site(name)
+    is_send_branch = not stateless and private_api.is_send_branch(config)
+    if stateless or is_send_branch:
+        caller = Caller.STATELESS
+    elif run.is_nested:
+        caller = Caller.IN_SUBGRAPH
     else:
-        site = replace(run.site(name), channel=run.channel + (ALTERED if altered else ""), owns_channel=False)
-    if is_sent:  # its messages are a payload, and no conversation with the user
-        site = replace(site, root_messages=tuple)
-    state = run.state if in_checkpoint else ThreadState()
-    thread = Thread(services, site, messages, state, run.notes, keeps_notes=not run.keeps_notes)
-    in_store = run.is_nested or not in_checkpoint
+        caller = Caller.BEHIND_MIDDLEWARE if altered else Caller.OWNER
 
-    _look_after_rows(thread)
+    site = run.owners_site(name) if caller is Caller.OWNER else run.guests_site(name, ALTERED if altered else "")
+    if is_send_branch:  # its messages are a payload, and no conversation with the user
+        site = replace(site, root_messages=tuple)
+    state = run.state if caller.state_in_checkpoint else ThreadState()
+    thread = Thread(services, site, messages, state, run.notes, notes_in_ledger=not run.graph_keeps_notes)
+
+    _expire_and_renew(thread)
     with thread.guard():
         encrypt_earlier(site.store if site.has_memory else None, [MEMORIES, OWNERS])
-    if in_store and site.node not in state.windows:
+    if caller.state_in_store and site.node not in state.windows:
         thread.state = guest_state.resumed(thread)
     if not (run.state.ledgers or thread.state.ledgers):
         run.notice_new_chat(thread)
-    if not site.owns_channel:
+    if caller is not Caller.OWNER:
         _inherit_ledger(run, thread, altered)
-    return Location(run, thread, in_checkpoint, in_store)
+    return Location(run, thread, caller)
 
 
 def open_graphs_thread(services: Services, config: RunnableConfig) -> Thread:
@@ -111,7 +131,7 @@ def open_graphs_thread(services: Services, config: RunnableConfig) -> Thread:
 
 
 def remember_later(config: RunnableConfig, exchange: Exchange, reply: BaseMessage | None) -> None:
-    """Other nodes may yet filter the reply, so it is kept for other threads as the channel has it in the end."""
+    """Lets the user's other threads recall the reply once the run has ended, since later nodes may yet filter it."""
     thread, key = exchange.thread, exchange.thread.settings.messages_key
     if reply is None or not is_talk(reply) or key not in private_api.channels(config):
         return
@@ -126,15 +146,15 @@ def remember_later(config: RunnableConfig, exchange: Exchange, reply: BaseMessag
             private_api.at_end_of_run(config, key, remember)
 
 
-def _look_after_rows(thread: Thread) -> None:
-    """An expired thread is forgotten before it is read, whether or not a sweep has come by."""
+def _expire_and_renew(thread: Thread) -> None:
+    """Applies the times to live: starts a sweep if one is due, forgets this thread if it has expired, or renews it."""
     services, site = thread.services, thread.site
     if site.store is not None:
         start_sweep(services, site.store)
-    if thread.rows:
+    if thread.bookkeeping:
         with thread.guard():
-            forget_if_expired(services, thread.rows)
-            renew_in_use(services, site, thread.rows)
+            forget_if_expired(services, thread.bookkeeping)
+            renew_in_use(services, site, thread.bookkeeping)
 
 
 def _inherit_ledger(run: Run, thread: Thread, altered: bool) -> None:

@@ -125,7 +125,7 @@ def _note(run: Run, arguments: dict[str, Any]) -> str:
     update = note_update(arguments)
     if not update:
         return f"Not saved. Give a key, text, and an action from {', '.join(ACTIONS)}."
-    if run.keeps_notes:
+    if run.graph_keeps_notes:
         private_api.write(run.config, "ctx_notes", update)
     return "Deleted." if arguments["action"] == "delete" else "Saved."
 

@@ -101,7 +101,7 @@ class Run:
         return self._read("ctx_notes") or {}
 
     @property
-    def keeps_notes(self) -> bool:
+    def graph_keeps_notes(self) -> bool:
         """Whether what is written to the graph's notes outlasts this run."""
         return not self.is_nested and "ctx_notes" in private_api.channels(self.config)
 
@@ -130,6 +130,10 @@ class Run:
             root_messages=self._root_messages,
             began_after=partial(began_after, self.saver, self.thread_id),
         )
+
+    def guests_site(self, name: str | None, ledger_suffix: str) -> Site:
+        """For an LLM node whose messages are not the outermost graph's channel."""
+        return replace(self.site(name), channel=self.channel + ledger_suffix, owns_channel=False)
 
     def owners_site(self, name: str | None) -> Site:
         """For an LLM node on the outermost graph's own channel."""
@@ -173,7 +177,10 @@ class Run:
 
     @property
     def _keeps_channel(self) -> bool:
-        """A server shows the channel to people. A `TranscriptChannel` is there to, and stores each message once."""
+        """Whether the channel is meant to stay whole: the app says so, or people read it.
+
+        They do on a server, and in a `TranscriptChannel`, which also stores each message only once.
+        """
         if isinstance(private_api.channels(self.config).get(self.settings.messages_key), TranscriptChannel):
             return True
         wanted = self.settings.compaction.keep_channel
@@ -259,7 +266,7 @@ class Run:
 
     def notice_new_chat(self, thread: Thread) -> None:
         """Tells the store if the app has deleted the thread's checkpoints, and so begun another chat under its id."""
-        shared, rows = self._shared, thread.rows
+        shared, rows = self._shared, thread.bookkeeping
         if self.saver is None or rows is None:
             return
         with shared.lock, thread.guard():

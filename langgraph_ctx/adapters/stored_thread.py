@@ -130,7 +130,10 @@ def _adopt_if_copy(services: Services, graph: Any, config: RunnableConfig, archi
 
 
 def forget(services: Services, graph: Any, thread: str | None, user: str | None, with_checkpoints: bool) -> None:
-    """The checkpoints come first, or a call could store the thread again from there."""
+    """Deletes what the stores have of a thread or a user and, if asked, their checkpoints.
+
+    The checkpoints come first, or a call could store the thread again from there.
+    """
     given = services.stores.all() if graph is None else [_store_of(services, graph, deletes=True)]
     stores = [store for store in given if store is not None]
     if user is not None and not stores:

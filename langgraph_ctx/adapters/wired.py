@@ -106,7 +106,7 @@ class Wiring:
             progress = pipeline.Progress(thread, inputs)
         if stage == pipeline.STAGES[-1]:
             progress.thread.site = thread.site  # what may be removed depends on the nodes beside this one
-            exchange = Exchange(progress.thread, progress.inputs, lambda *_: progress.finish(), own_model=True)
+            exchange = Exchange(progress.thread, lambda *_: progress.finish(), own_model=True).begin(progress.inputs)
             return location.save(exchange, exchange.finish_ahead())
         progress.run_through(stage)
         token = uuid.uuid4().hex
@@ -118,7 +118,7 @@ class Wiring:
             raise ContextError("This graph's state has no 'ctx' key. Let the state class inherit from ContextState.")
         if declared.tools and not self._enforces_rules(declared, config):
             raise ContextError("A rule withholds tools, which ToolNode would still run. Use engineer.tool_node(tools).")
-        if private_api.is_sent(config):
+        if private_api.is_send_branch(config):
             raise ContextError("A context node cannot pass its request on from a Send. Use attach on the LLM node.")
         return open_call(self._services, config, messages_of(state, self._services.settings.messages_key), name)
 

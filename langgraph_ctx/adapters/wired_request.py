@@ -37,10 +37,9 @@ def prepared_request(services: Services, node: str, saved: ThreadState, inputs: 
     site = run.site() if run else Site(node=node, channel="")
     site = replace(site, node=node, channel=node[: node.rfind("/") + 1] + key, owns_channel="/" not in node)
     notes = field_of(inputs.state, "ctx_notes")
-    thread = Thread(services, site, messages_of(inputs.state, key), saved, notes, keeps_notes=not site.owns_channel)
-    exchange = Exchange(
-        thread, replace(inputs, called=model), functools.partial(_prepare_again, config or {}), own_model=True
-    )
+    thread = Thread(services, site, messages_of(inputs.state, key), saved, notes, notes_in_ledger=not site.owns_channel)
+    prepare = functools.partial(_prepare_again, config or {})
+    exchange = Exchange(thread, prepare, own_model=True).begin(replace(inputs, called=model))
     draft, last = exchange.draft, thread.window.last  # that is this very call, which the context node has committed
     is_cacheable = last is None or last.prompt_changes < limits.RESTLESS_PROMPT
     marked = draft.messages if model is None else mark(model, draft.parts, is_cacheable)

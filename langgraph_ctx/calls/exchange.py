@@ -65,11 +65,17 @@ class Outcome(NamedTuple):
 
 
 class Exchange:
-    """Nothing of it is committed until `finish`, so it may fit the request again from the same state."""
+    """One model call, in three steps: `begin` by fitting the request, `send` it, and `finish` with the reply.
 
-    def __init__(self, thread: Thread, inputs: Inputs, prepare: Prepare, *, own_model: bool = False) -> None:
+    Nothing is committed until `finish`, so the request may be fitted again from the same state.
+    """
+
+    inputs: Inputs  # these two are of the last `fit`
+    prepared: Prepared
+
+    def __init__(self, thread: Thread, prepare: Prepare, *, own_model: bool = False) -> None:
         """A node with its `own_model` does not call it through `send`, and so cannot be given the fallback."""
-        self.thread, self.inputs, self._prepare = thread, inputs, prepare
+        self.thread, self._prepare = thread, prepare
         self._fallback = None if own_model else thread.settings.fallback
         self.upgraded = False  # the call goes to the fallback model
         self._model: str | None = None
@@ -79,10 +85,6 @@ class Exchange:
         last = thread.window.last
         self._ceiling = last.ceiling if last else None
         self._upgraded_for = ""
-        if last and last.upgraded_for and self._can_upgrade and last.upgraded_for == _latest_request(thread.messages):
-            self.upgraded, self._upgraded_for = True, last.upgraded_for
-            self._why["upgraded"] = "the user's message would still have to be cut"
-        self.fit(inputs)
 
     @property
     def draft(self) -> Draft:
@@ -96,6 +98,16 @@ class Exchange:
         other._why = dict(self._why)
         return other
 
+    def begin(self, inputs: Inputs) -> "Exchange":
+        """The first `fit`. A user's message that the last call took to the fallback model stays with that."""
+        self.inputs, last = inputs, self.thread.window.last
+        upgraded_for = last.upgraded_for if last and self._can_upgrade else ""
+        if upgraded_for and upgraded_for == _latest_request(self.thread.messages):
+            self.upgraded, self._upgraded_for = True, upgraded_for
+            self._why["upgraded"] = "the user's message would still have to be cut"
+        self.fit(inputs)
+        return self
+
     def fit(self, inputs: Inputs) -> None:
         """Runs the five stages. It changes nothing that lasts, so it may be done again."""
         self.inputs = replace(inputs, max_tokens=self.max_tokens, called=self.chosen(inputs.called))
@@ -108,7 +120,7 @@ class Exchange:
             self._upgrade(f"the system prompt and required tools do not fit in {self.max_tokens:,} tokens")
             return
         why = [Event(action, reason) for action, reason in self._why.items()]
-        self.prepared: Prepared = replace(prepared, events=[*prepared.events, *why])
+        self.prepared = replace(prepared, events=[*prepared.events, *why])
 
     @property
     def max_tokens(self) -> int:
@@ -227,6 +239,7 @@ class Exchange:
     def finish(
         self, reply: BaseMessage | None, seen: OwnRequest | None = None, measured: Measured | None = None
     ) -> Outcome:
+        """Records the call and archives its messages. Gives the state that the adapter must save."""
         outgoing, window = self._as_sent(seen), self.draft.window
         if measured:
             window = replace(window, overhead=measured.overhead, can_recall=measured.can_recall)
@@ -288,7 +301,10 @@ def _latest_request(messages: Sequence[BaseMessage]) -> str:
 
 
 def _continued(outgoing: Outgoing, reply: BaseMessage | None) -> str:
-    """What a node adds behind the window would stay on the server, and pile up there."""
+    """Names the request and its reply, if the provider keeps both and the next request can go on from them.
+
+    It cannot if the node added messages behind the window, which would pile up there.
+    """
     last = outgoing.draft.parts[-1]
     if reply is None or not response_id(reply) or outgoing.parts[-1].wire != last.wire:
         return ""

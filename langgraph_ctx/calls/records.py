@@ -147,9 +147,9 @@ def _recorded_ahead(thread: Thread, key: str) -> Record | None:
     ahead = thread.carried(_Ahead, thread.site.node)
     if ahead and ahead.key == key:
         return ahead.record
-    if thread.rows:
+    if thread.bookkeeping:
         with thread.guard():
-            return thread.rows.record(key)
+            return thread.bookkeeping.record(key)
     return None
 
 
@@ -238,12 +238,12 @@ def _ops(
     extends: RecordLink | None = None,
 ) -> list[PutOp]:
     """The record, and the text of every part after the first `known`, where that is no original."""
-    if thread.rows is None:
+    if thread.bookkeeping is None:
         return []
     with thread.guard():
         if thread.archive is None:  # of an error, too, only the kind is no one's text
             bare = replace(record, error=record.error and record.error.partition(":")[0])
-            return [thread.rows.record_op(bare, key, extends, by)]
+            return [thread.bookkeeping.record_op(bare, key, extends, by)]
         archive = thread.archive
         ops = [
             _copy_op(archive, part, thread.redact)

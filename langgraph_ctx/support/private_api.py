@@ -78,7 +78,7 @@ def checkpointer(config: "RunnableConfig") -> Any:
         return _configured(config, "CONFIG_KEY_CHECKPOINTER")
 
 
-def is_sent(config: "RunnableConfig") -> bool:
+def is_send_branch(config: "RunnableConfig") -> bool:
     """Whether the node was reached by `Send`, with a payload in place of the graph's state."""
     with _needed_for("Telling a Send from an edge"):
         push = _private(_CONSTANTS, "PUSH")

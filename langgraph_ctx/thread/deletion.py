@@ -89,7 +89,7 @@ def forget_user(services: Services, store: BaseStore, user: str, shares: Iterabl
 
 
 def _names_of(archive: Archive, id_hashes: Collection[str]) -> set[str]:
-    """These messages by their keys, since an id may be used again. The last reply is not archived, and has only its id."""
+    """These messages by their keys, since an id may be used again. A reply that is not archived has only its id."""
     rows = ((row.key, message_in(row)) for row in archive.scan(MESSAGES))
     found = {key[:SAID_DIGITS]: identify(message).id_hash for key, message in rows if message}
     return {key for key, id_hash in found.items() if id_hash in id_hashes} | (set(id_hashes) - set(found.values()))

@@ -58,9 +58,9 @@ class Thread:
         state: ThreadState,
         notes: Mapping[str, Any] | None = None,
         *,
-        keeps_notes: bool = False,
+        notes_in_ledger: bool = False,
     ) -> None:
-        """`notes` are the graph's. If it loses those that the model writes, the thread `keeps_notes` in its ledger."""
+        """`notes` are the graph's. Where it would lose those that the model writes, they are `notes_in_ledger`."""
         self.services, self.settings, self.site = services, services.settings, site
         self.messages, self.state = messages, state
         self.opened_at = time.time()
@@ -70,10 +70,10 @@ class Thread:
         self.failure = ""  # why
         self.redact_failed = False
         self.redact: Redact | None = self._redact_or_stop_storing if self.settings.redact else None
-        self.graphs_notes, self._keeps_notes = notes or {}, keeps_notes
-        self._rows: Archive | None = None
+        self.graphs_notes, self._notes_in_ledger = notes or {}, notes_in_ledger
+        self._in_store: Archive | None = None
         if site.store is not None and site.thread:
-            self._rows = Archive(ReportingStore(site.store), site.thread, self.settings.redact)
+            self._in_store = Archive(ReportingStore(site.store), site.thread, self.settings.redact)
 
     def count_as(self, provider: Provider) -> None:
         self.counter = self.counter.with_largest_image(provider.image_tokens)
@@ -91,7 +91,7 @@ class Thread:
         blanked: set[str] = set()
         if not self.unreachable:
             with self.guard():
-                found = self._find_chain(self._at_home(found.ledger))
+                found = self._find_chain(self._adopted_if_copied(found.ledger))
                 blanked = self.archive.blanked() if self.archive else blanked
         ledger, messages = as_the_app_wrote_them(found.ledger, self.messages, self._fetch)
         messages = still_blank(messages, blanked)
@@ -101,7 +101,7 @@ class Thread:
         branch = reconcile(messages, ledger, found.chain, removals, owns_channel=self.site.owns_channel)
         recalled = {key for window in self.state.windows.values() for block in window.blocks for key in block.sources}
         branch = follow_edits(branch, recalled)
-        if self._keeps_notes:
+        if self._notes_in_ledger:
             written = with_written_notes(self.graphs_notes, ledger.notes, branch.items, branch.changes.new)
             branch = replace(branch, ledger=replace(branch.ledger, notes=written))
         if ledger.unredacted and not self.unreachable:  # all of our text is made again, before any of it is stored
@@ -126,7 +126,7 @@ class Thread:
 
     @cached_property
     def notes(self) -> Mapping[str, Any]:
-        return merge_notes(self.graphs_notes, self.branch.ledger.notes) if self._keeps_notes else self.graphs_notes
+        return merge_notes(self.graphs_notes, self.branch.ledger.notes) if self._notes_in_ledger else self.graphs_notes
 
     @cached_property
     def shown_notes(self) -> Mapping[str, Any]:
@@ -143,8 +143,8 @@ class Thread:
             self.services.warnings.warn("unclear update", UNCLEAR)
         return (removal, *asked)
 
-    def _at_home(self, ledger: Ledger) -> Ledger:
-        """State that was copied from another thread still points into that one's archive."""
+    def _adopted_if_copied(self, ledger: Ledger) -> Ledger:
+        """Gives a ledger that was copied from another thread its past in this thread's own archive."""
         archive = self.archive
         if archive is None or ledger.home == archive.name:
             return ledger
@@ -218,11 +218,13 @@ class Thread:
 
     def write(self, ops: Sequence[PutOp], items: Sequence[Item] = (), last: Sequence[PutOp] = ()) -> bool:
         """Stores these messages, and then the rows that may name them. Says whether that worked."""
-        if self.rows is None:
+        if self.bookkeeping is None:
             return False
         with self.guard():
             originals = {item.entry.key: item for item in items}.values()
-            self.rows.write([*(op for item in originals for op in self._ops_for(item)), *ops, *last], self.site.users)
+            self.bookkeeping.write(
+                [*(op for item in originals for op in self._ops_for(item)), *ops, *last], self.site.users
+            )
         return not self.unreachable
 
     def _ops_for(self, item: Item) -> Iterator[PutOp]:
@@ -236,21 +238,24 @@ class Thread:
 
     @property
     def has_store(self) -> bool:
-        return self._rows is not None
+        return self._in_store is not None
 
     @property
     def has_archive(self) -> bool:
         return self.has_store and self.site.stores_text
 
     @property
-    def rows(self) -> Archive | None:
-        """The thread's part of the store. None if there is none, or it has failed. Use it under `guard`."""
-        return None if self.unreachable else self._rows
+    def bookkeeping(self) -> Archive | None:
+        """The thread's part of the store, for records and upkeep, which hold no text. Use it under `guard`.
+
+        None if there is no store, or it has failed.
+        """
+        return None if self.unreachable else self._in_store
 
     @property
     def archive(self) -> Archive | None:
-        """The same, if it may hold the thread's text."""
-        return self.rows if self.site.stores_text else None
+        """The same part, for messages. Also None where the store may not hold the thread's text."""
+        return self.bookkeeping if self.site.stores_text else None
 
     @contextmanager
     def guard(self) -> Iterator[None]:

@@ -146,6 +146,7 @@ def test_middleware_that_replaces_the_list_keeps_what_it_would_without_us(tmp_pa
     def rewrite(state, _):
         if state["messages"][-1].text == ASK:
             return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *state["messages"][kept]]}
+        return None
 
     app = App(tmp_path)
     middleware = [rewrite, app.engineer.middleware()]
