@@ -84,6 +84,14 @@ def test_config_key_call_leads_to_the_running_nodes():
     assert tools in seen
 
 
+def test_the_subgraphs_of_the_running_nodes():
+    seen, inner = [], one_node(lambda state: {}).compile()
+    outer = one_node(inner).compile()
+    builder = one_node(lambda state, config: seen.extend(private_api.subgraphs(config))).add_node("b", outer)
+    builder.compile().invoke({"log": []})
+    assert seen == [outer, inner]
+
+
 def test_the_loops_put_checkpoint_fut():
     class Slow(InMemorySaver):
         def put(self, *arguments):
