@@ -238,7 +238,7 @@ class Walk:
 
     def trim(self):
         """LangGraph's recipe, which removes the oldest messages that the state has."""
-        oldest = [one.id for one in self.ours.state.values["messages"][:2] if one.id.startswith("said")]
+        oldest = [one.id for one in self.ours.state.values["messages"][:-2][:2] if one.id.startswith("said")]
         for side in self.sides:
             side.update({"messages": list(map(RemoveMessage, oldest))})
         self.turn()
