@@ -5,6 +5,7 @@ import asyncio
 import inspect
 import operator
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -83,12 +84,34 @@ def test_config_key_call_leads_to_the_running_nodes():
     assert tools in seen
 
 
+def test_the_subgraphs_of_the_running_nodes():
+    seen, inner = [], one_node(lambda state: {}).compile()
+    outer = one_node(inner).compile()
+    builder = one_node(lambda state, config: seen.extend(private_api.subgraphs(config))).add_node("b", outer)
+    builder.compile().invoke({"log": []})
+    assert seen == [outer, inner]
+
+
+def test_the_loops_put_checkpoint_fut():
+    class Slow(InMemorySaver):
+        def put(self, *arguments):
+            time.sleep(0.05)
+            return super().put(*arguments)
+
+    def saved_step(config):
+        private_api.wait_for_checkpoint(config)
+        return saver.get_tuple(THREAD).metadata["step"]
+
+    saver = Slow()
+    assert within_a_node(saved_step, saver) == 0
+
+
 def test_push_and_checkpoint_ns():
     seen = []
 
     def note(state, config):
         parents, name = private_api.position(config)
-        seen.append((private_api.path_of(parents), name, private_api.is_sent(config)))
+        seen.append((private_api.path_of(parents), name, private_api.is_send_branch(config)))
 
     builder = one_node(one_node(note).compile()).add_node("b", note)
     builder.add_conditional_edges("a", lambda state: Send("b", {})).compile().invoke({"log": []})

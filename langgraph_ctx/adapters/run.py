@@ -2,10 +2,8 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -16,10 +14,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.store.memory import InMemoryStore
 
+from langgraph_ctx.adapters.checkpoint_history import began_after, channel_since
 from langgraph_ctx.adapters.reducers import can_edit
 from langgraph_ctx.adapters.state_fields import as_messages, field_of
 from langgraph_ctx.errors import Warnings
-from langgraph_ctx.messages.entries import identify_all
+from langgraph_ctx.messages.entries import hash_of_id, identify
 from langgraph_ctx.storage.store import innermost
 from langgraph_ctx.support import private_api
 from langgraph_ctx.support.cache import Recent
@@ -28,10 +27,10 @@ from langgraph_ctx.thread.models import Ledger, ThreadState, load_state
 from langgraph_ctx.thread.services import Services
 from langgraph_ctx.thread.site import Site
 from langgraph_ctx.thread.thread import Thread
+from langgraph_ctx.thread.updates import Version
 
 MAX_RUNS = 256  # whose nodes can tell each other things at one time
 STEPS_WITHOUT_UPDATE = 3  # from a call to the first one of the next run, at the least
-CHECKPOINTS_A_PAGE = 8
 MEMORY_IS_OFF = (
     "Memory is off on a LangGraph Server, whose store any user can read unless an auth handler guards it. Add that "
     "handler, and then pass retrieval=Retrieval(memory=True)."
@@ -102,7 +101,7 @@ class Run:
         return self._read("ctx_notes") or {}
 
     @property
-    def keeps_notes(self) -> bool:
+    def graph_keeps_notes(self) -> bool:
         """Whether what is written to the graph's notes outlasts this run."""
         return not self.is_nested and "ctx_notes" in private_api.channels(self.config)
 
@@ -129,7 +128,12 @@ class Run:
             stores_text=self._stores_text,
             has_memory=self.has_memory,
             root_messages=self._root_messages,
+            began_after=partial(began_after, self.saver, self.thread_id),
         )
+
+    def guests_site(self, name: str | None, ledger_suffix: str) -> Site:
+        """For an LLM node whose messages are not the outermost graph's channel."""
+        return replace(self.site(name), channel=self.channel + ledger_suffix, owns_channel=False)
 
     def owners_site(self, name: str | None) -> Site:
         """For an LLM node on the outermost graph's own channel."""
@@ -173,7 +177,10 @@ class Run:
 
     @property
     def _keeps_channel(self) -> bool:
-        """A server shows the channel to people. A `TranscriptChannel` is there to, and stores each message once."""
+        """Whether the channel is meant to stay whole: the app says so, or people read it.
+
+        They do on a server, and in a `TranscriptChannel`, which also stores each message only once.
+        """
         if isinstance(private_api.channels(self.config).get(self.settings.messages_key), TranscriptChannel):
             return True
         wanted = self.settings.compaction.keep_channel
@@ -193,6 +200,9 @@ class Run:
             return _Obstacle(problem, "pass storage=FOLDER or a durable store")
         if not can_edit(self.config, key):
             return _Obstacle(f"The reducer of {key!r} cannot remove messages", "use add_messages")
+        if any(_keeps_own_copy(graph, key) for graph in private_api.subgraphs(self.config)):
+            problem = "A subgraph with checkpointer=True hands back its own copy of every message"
+            return _Obstacle(problem, "compile it without that")
         return None
 
     @property
@@ -217,12 +227,15 @@ class Run:
     def share_ledger(self, ledger: Ledger) -> None:
         self._shared.ledgers[self.settings.messages_key] = ledger
 
+    def root_state(self) -> ThreadState:
+        return load_state(private_api.root_values(self.config).get("ctx")) if self.is_nested else self.state
+
     def root_ledger(self) -> Ledger | None:
         key, known = self.settings.messages_key, self._shared.ledgers
         if not self.is_nested:
             return self.state.ledgers.get(key)
         if key not in known:
-            known[key] = load_state(private_api.root_values(self.config).get("ctx")).ledgers.get(key)
+            known[key] = self.root_state().ledgers.get(key)
         return known[key]
 
     def _root_messages(self) -> Sequence[BaseMessage]:
@@ -232,46 +245,37 @@ class Run:
 
     # Its checkpoints
 
-    def _channel_since(self, ledger: Ledger) -> list[set[str]]:
-        if self.saver is None or self._step - ledger.step <= STEPS_WITHOUT_UPDATE:
+    def _channel_since(self, ledger: Ledger) -> list[Version]:
+        """Reads nothing in a tool loop that has only added messages."""
+        ids = [hash_of_id(one.id) if one.id else identify(one).id_hash for one in self.messages[: len(ledger.live)]]
+        if ids != [entry.id_hash for entry in ledger.live]:
+            private_api.wait_for_checkpoint(self.config)
+        elif self._step - ledger.step <= STEPS_WITHOUT_UPDATE:
             return []
-        start = {
-            "thread_id": self.thread_id,
-            "checkpoint_ns": "",
-            "checkpoint_id": private_api.started_from(self.config),
-        }
-        return channel_since(self.saver, {"configurable": start}, self.channel, ledger)
+        return self.root_channel_since(ledger)
+
+    def root_channel_since(self, ledger: Ledger) -> list[Version]:
+        """Up to the checkpoint that this step began from or, if that is not saved, the one that the run did."""
+        if self.saver is None:
+            return []
+        root = {"thread_id": self.thread_id, "checkpoint_ns": ""}
+        here = self.config["configurable"].get("checkpoint_map", {}).get("")
+        start = None if self.is_nested else private_api.started_from(self.config)
+        saved = (self.saver.get_tuple({"configurable": {**root, "checkpoint_id": name}}) for name in (here, start))
+        return channel_since(self.saver, next(filter(None, saved), None), self.settings.messages_key, ledger)
 
     def notice_new_chat(self, thread: Thread) -> None:
         """Tells the store if the app has deleted the thread's checkpoints, and so begun another chat under its id."""
-        shared, rows = self._shared, thread.rows
+        shared, rows = self._shared, thread.bookkeeping
         if self.saver is None or rows is None:
             return
         with shared.lock, thread.guard():
             use = None if shared.looked_for_new_chat or shared.ledgers.get(self.settings.messages_key) else rows.use()
             shared.looked_for_new_chat = True
-            if use and _began_after(self.saver, rows.thread, use.time):
+            if use and thread.site.began_after(use.time):
                 rows.begin_chat(use.time)
 
 
-def channel_since(saver: BaseCheckpointSaver[Any], config: RunnableConfig, key: str, ledger: Ledger) -> list[set[str]]:
-    """The id hashes in the channel at each checkpoint, from the call that wrote the ledger up to this one."""
-    versions, saved = [], saver.get_tuple(config)
-    while saved and (step := saved.metadata.get("step", 0)) >= ledger.step:
-        if isinstance(messages := saved.checkpoint["channel_values"].get(key), list):
-            versions.append(set(identify_all(as_messages(messages))))
-        saved = saver.get_tuple(saved.parent_config) if saved.parent_config and step > ledger.step else None
-    return versions[::-1]
-
-
-def _began_after(saver: BaseCheckpointSaver[Any], thread: str, moment: float) -> bool:
-    """Whether the thread's first checkpoint is later than this, or is not even saved yet."""
-    config: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": ""}}
-    oldest = None
-    with suppress(NotImplementedError):  # a checkpointer need not be able to list
-        while page := list(saver.list(config, before=oldest and oldest.config, limit=CHECKPOINTS_A_PAGE)):
-            oldest = page[-1]
-            if datetime.fromisoformat(oldest.checkpoint["ts"]).timestamp() <= moment:
-                return False
-        return oldest is None or oldest.metadata.get("step", 0) <= 0
-    return False
+def _keeps_own_copy(subgraph: Any, key: str) -> bool:
+    """It learns of an edit only from the channel, so it would undo the edit of a message that had left."""
+    return getattr(subgraph, "checkpointer", None) is True and key in subgraph.channels

@@ -12,7 +12,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from langgraph_ctx.adapters.run import channel_since, running, user_of
+from langgraph_ctx.adapters.checkpoint_history import began_after, channel_since
+from langgraph_ctx.adapters.run import running, user_of
 from langgraph_ctx.adapters.state_fields import as_messages, from_server
 from langgraph_ctx.compress.views import SHORTENED
 from langgraph_ctx.errors import ContextError, ContextWarning
@@ -26,6 +27,7 @@ from langgraph_ctx.storage.encryption import EncryptedStore
 from langgraph_ctx.storage.redaction import REMOVED, Redact, redacted, redacted_message
 from langgraph_ctx.thread import deletion
 from langgraph_ctx.thread.models import Ledger, load_state, without_our_text
+from langgraph_ctx.thread.recovery import adopt
 from langgraph_ctx.thread.services import Services
 from langgraph_ctx.thread.site import Site
 from langgraph_ctx.thread.thread import Thread
@@ -33,6 +35,10 @@ from langgraph_ctx.thread.thread import Thread
 Secret = str | re.Pattern[str] | Redact
 CALLERS_LEVEL = 3  # of the stack, from a warning here to the app's line
 MOST_NAMED = 10  # threads, in an error
+ONLY_IN_STORE = (
+    "Thread {thread!r} was scrubbed only in the store, since this graph has no checkpoint of it. If another graph "
+    "has, scrub it there too."
+)
 NOT_LISTED = (
     "forget(user={user!r}) may have missed threads: none is listed under that name, as a `user_id` or as what "
     "`Retrieval.scope` gives. Forget the user's threads by forget(thread=...)."
@@ -47,14 +53,20 @@ def transcript(services: Services, graph: Any, config: RunnableConfig, values: A
             raise ContextError("This entrypoint's last result is no list of messages, so it has no transcript.")
         values = {key: values}
     state, given = load_state(values.get("ctx")), values.get(key, [])
-    user, ledger = user_of(config, running(), services.warnings), state.ledgers.get(key) or Ledger()
-    site = Site(node="", channel=key, thread=_thread_id(config), user=user, user_id=user)
+    site, ledger = _site(services, graph, config), state.ledgers.get(key) or Ledger()
     if ledger.head or ledger.loss or ledger.inherited.get("ours") or ledger.inherited.get("originals"):
         site = replace(site, store=_store_of(services, graph))  # a server's users may not be let read it
-    if saver := _saver_of(graph):
-        site = replace(site, channel_since=partial(channel_since, saver, config, key))
     messages = list(map(from_server, given)) if _is_remote(graph) else as_messages(given)
     return transcript_of(Thread(services, site, messages, state))
+
+
+def _site(services: Services, graph: Any, config: RunnableConfig) -> Site:
+    key, user = services.settings.messages_key, user_of(config, running(), services.warnings)
+    site = Site(node="", channel=key, thread=_thread_id(config), user=user, user_id=user)
+    if saver := _saver_of(graph):
+        site = replace(site, began_after=partial(began_after, saver, site.thread))
+        return replace(site, channel_since=lambda ledger: channel_since(saver, saver.get_tuple(config), key, ledger))
+    return site
 
 
 def transcript_of(thread: Thread) -> list[BaseMessage]:
@@ -87,20 +99,41 @@ def scrub(
 ) -> RunnableConfig:
     """Takes the secret out of the store and out of every checkpoint. If it is interrupted, it can be run again."""
     redact, thread, store = _as_function(secret), _thread_id(config), _store_of(services, graph, deletes=True)
-    if not _has_thread(graph, thread):
-        raise ContextError(f"Thread {thread!r} has no messages in this graph's checkpointer. Check its thread_id.")
+    has_checkpoints = _has_thread(graph, thread)
+    if not (has_checkpoints or (store is not None and Archive(store, thread).use())):
+        raise ContextError(f"Thread {thread!r} has no messages in this graph's checkpointer or store. Check its id.")
     cleaner = _cleaner(partial(redacted_message, redact=redact), partial(redacted, redact=redact))
     if store is not None:
+        if has_checkpoints:
+            _adopt_if_copy(services, graph, config, Archive(store, thread))
         deletion.scrub_store(services, store, thread, redact)
         deletion.say_if_traces_remain(store)
     services.caches.drop(thread)
+    if not has_checkpoints:
+        if _saver_of(graph) or _is_remote(graph):
+            warnings.warn(ONLY_IN_STORE.format(thread=thread), ContextWarning, CALLERS_LEVEL)
+        return config
     _rewrite_checkpoints(services, graph, thread, cleaner, as_node)
     scrubbed: RunnableConfig = graph.get_state(_latest(thread) if _is_remote(graph) else config).config
     return scrubbed
 
 
+def _adopt_if_copy(services: Services, graph: Any, config: RunnableConfig, archive: Archive) -> None:
+    """Until its first call, a copy's past is still in its source's archive, from where the secret would come back."""
+    values, site = graph.get_state(_latest(archive.thread)).values, _site(services, graph, config)
+    state = load_state(values.get("ctx") if isinstance(values, Mapping) else None)
+    if not all(adopt(archive, site, ledger) for ledger in state.ledgers.values()):
+        raise ContextError(
+            f"Thread {archive.thread!r} is a copy, and its earlier messages are still in its source's archive. "
+            "To scrub it, pass the user_id that the source ran with."
+        )
+
+
 def forget(services: Services, graph: Any, thread: str | None, user: str | None, with_checkpoints: bool) -> None:
-    """The checkpoints come first, or a call could store the thread again from there."""
+    """Deletes what the stores have of a thread or a user and, if asked, their checkpoints.
+
+    The checkpoints come first, or a call could store the thread again from there.
+    """
     given = services.stores.all() if graph is None else [_store_of(services, graph, deletes=True)]
     stores = [store for store in given if store is not None]
     if user is not None and not stores:

@@ -13,7 +13,7 @@ from langgraph.store.base import PutOp
 from langgraph_ctx.errors import cause
 from langgraph_ctx.memory.talk_pages import origin_of
 from langgraph_ctx.messages.content import role, wire_hash
-from langgraph_ctx.messages.entries import Item, identify
+from langgraph_ctx.messages.entries import SAID_DIGITS, Entry, Identity, Item, identify
 from langgraph_ctx.messages.render import Part
 from langgraph_ctx.messages.schemas import Tool, tools_hash, tools_size
 from langgraph_ctx.messages.thinking import unhashed
@@ -147,9 +147,9 @@ def _recorded_ahead(thread: Thread, key: str) -> Record | None:
     ahead = thread.carried(_Ahead, thread.site.node)
     if ahead and ahead.key == key:
         return ahead.record
-    if thread.rows:
+    if thread.bookkeeping:
         with thread.guard():
-            return thread.rows.record(key)
+            return thread.bookkeeping.record(key)
     return None
 
 
@@ -220,11 +220,12 @@ def _authorship(thread: Thread, items: Sequence[Item], reply: BaseMessage | None
     is_users = [role(item.message) == "user" for item in items]
     starts = [at for at, speaks in enumerate(is_users) if speaks and not (at and is_users[at - 1])]
     if not (thread.site.users or starts):  # a run with no user that only goes on
-        return Authorship((), ())
-    said = [item.entry.id_hash for item in items[max(starts, default=0) :]]
-    return Authorship(
-        tuple(sorted(map(label, thread.site.users))), (*said, identify(reply).id_hash) if reply else tuple(said)
-    )
+        return Authorship((), {})
+    turn: list[Entry | Identity] = [item.entry for item in items[max(starts, default=0) :]]
+    if reply:
+        turn.append(identify(reply))
+    said = {one.id_hash: one.key[:SAID_DIGITS] for one in turn}
+    return Authorship(tuple(sorted(map(label, thread.site.users))), said)
 
 
 def _ops(
@@ -237,12 +238,12 @@ def _ops(
     extends: RecordLink | None = None,
 ) -> list[PutOp]:
     """The record, and the text of every part after the first `known`, where that is no original."""
-    if thread.rows is None:
+    if thread.bookkeeping is None:
         return []
     with thread.guard():
         if thread.archive is None:  # of an error, too, only the kind is no one's text
             bare = replace(record, error=record.error and record.error.partition(":")[0])
-            return [thread.rows.record_op(bare, key, extends, by)]
+            return [thread.bookkeeping.record_op(bare, key, extends, by)]
         archive = thread.archive
         ops = [
             _copy_op(archive, part, thread.redact)

@@ -9,11 +9,14 @@ import functools
 import importlib
 import inspect
 import sqlite3
+import time
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from langgraph.pregel import Pregel
 
 from langgraph_ctx.errors import ContextError, cause
 
@@ -28,6 +31,7 @@ Builder = TypeVar("Builder", bound="StateGraph[Any, Any, Any, Any]")
 Writes = Sequence[tuple[str, Any]]
 
 _CONSTANTS = "langgraph._internal._constants"
+_CHECKPOINT_WAIT, _POLL = 5.0, 0.002  # seconds
 
 
 class MovedError(ContextError):
@@ -74,7 +78,7 @@ def checkpointer(config: "RunnableConfig") -> Any:
         return _configured(config, "CONFIG_KEY_CHECKPOINTER")
 
 
-def is_sent(config: "RunnableConfig") -> bool:
+def is_send_branch(config: "RunnableConfig") -> bool:
     """Whether the node was reached by `Send`, with a payload in place of the graph's state."""
     with _needed_for("Telling a Send from an edge"):
         push = _private(_CONSTANTS, "PUSH")
@@ -148,6 +152,14 @@ def started_from(config: "RunnableConfig") -> str | None:
         return found
 
 
+def wait_for_checkpoint(config: "RunnableConfig") -> None:
+    """Until the running graph's last checkpoint is saved, which is done in the background. Not on an event loop."""
+    with _needed_for("Following removals"):
+        saving, deadline = getattr(_loop(config), "_put_checkpoint_fut", None), time.monotonic() + _CHECKPOINT_WAIT
+    while saving and not saving.done() and time.monotonic() < deadline:
+        time.sleep(_POLL)
+
+
 def at_end_of_run(config: "RunnableConfig", key: str, work: Callable[[Any], None]) -> None:
     """Calls `work` with the last value of this state key, in a thread that may block, when the running graph stops."""
     with _needed_for("Keeping replies for other threads"):
@@ -177,6 +189,16 @@ def running_nodes(config: "RunnableConfig") -> "list[Runnable[Any, Any]]":
     """The nodes of the graph that is running."""
     with _needed_for("Checking that a hand-wired graph enforces its rules"):
         return [node.bound for node in _loop(config).nodes.values()]
+
+
+def subgraphs(config: "RunnableConfig") -> Iterator[Any]:
+    """Those in the nodes of the graph that is running, at any depth."""
+    with _needed_for("Compacting the message channel"):
+        found = [graph for node in _loop(config).nodes.values() for graph in node.subgraphs]
+    for graph in found:
+        yield graph
+        if isinstance(graph, Pregel):
+            yield from (inner for _, inner in graph.get_subgraphs(recurse=True))
 
 
 # Middleware

@@ -14,7 +14,7 @@ from langgraph_ctx.compress.digest.outlines import EDITION
 from langgraph_ctx.errors import cause
 from langgraph_ctx.memory.long_texts import long_text_ops
 from langgraph_ctx.messages.content import role
-from langgraph_ctx.messages.entries import Item, identify
+from langgraph_ctx.messages.entries import Item, identify, identify_all
 from langgraph_ctx.messages.notes import merge_notes, with_written_notes
 from langgraph_ctx.providers.table import Provider
 from langgraph_ctx.storage.archive import HANDLES, Archive, Unstorable, preparing
@@ -25,11 +25,13 @@ from langgraph_ctx.storage.store import ReportingStore, StoreError, put
 from langgraph_ctx.storage.volumes import VolumeRows
 from langgraph_ctx.support.text import checksum
 from langgraph_ctx.thread.caches import CacheKey, ThreadCache
-from langgraph_ctx.thread.models import Ledger, ThreadState, Window, as_the_app_wrote_them
-from langgraph_ctx.thread.reconcile import EDITED, Branch, follow_edits, reconcile, removals_between
+from langgraph_ctx.thread.deletion import still_blank
+from langgraph_ctx.thread.models import Ledger, Removal, ThreadState, Window, as_the_app_wrote_them
+from langgraph_ctx.thread.reconcile import EDITED, Branch, follow_edits, reconcile
 from langgraph_ctx.thread.recovery import SCRUBBED, Found, adopt, find_chain
 from langgraph_ctx.thread.services import Services
 from langgraph_ctx.thread.site import Site
+from langgraph_ctx.thread.updates import UNCLEAR, removed_since
 
 T = TypeVar("T")
 
@@ -56,9 +58,9 @@ class Thread:
         state: ThreadState,
         notes: Mapping[str, Any] | None = None,
         *,
-        keeps_notes: bool = False,
+        notes_in_ledger: bool = False,
     ) -> None:
-        """`notes` are the graph's. If it loses those that the model writes, the thread `keeps_notes` in its ledger."""
+        """`notes` are the graph's. Where it would lose those that the model writes, they are `notes_in_ledger`."""
         self.services, self.settings, self.site = services, services.settings, site
         self.messages, self.state = messages, state
         self.opened_at = time.time()
@@ -68,10 +70,10 @@ class Thread:
         self.failure = ""  # why
         self.redact_failed = False
         self.redact: Redact | None = self._redact_or_stop_storing if self.settings.redact else None
-        self.graphs_notes, self._keeps_notes = notes or {}, keeps_notes
-        self._rows: Archive | None = None
+        self.graphs_notes, self._notes_in_ledger = notes or {}, notes_in_ledger
+        self._in_store: Archive | None = None
         if site.store is not None and site.thread:
-            self._rows = Archive(ReportingStore(site.store), site.thread, self.settings.redact)
+            self._in_store = Archive(ReportingStore(site.store), site.thread, self.settings.redact)
 
     def count_as(self, provider: Provider) -> None:
         self.counter = self.counter.with_largest_image(provider.image_tokens)
@@ -86,17 +88,20 @@ class Thread:
     def branch(self) -> Branch:
         """The channel compared with the ledger, with the app's edits followed."""
         found = Found(self.state.ledgers.get(self.site.channel) or Ledger(), Chain())
+        blanked: set[str] = set()
         if not self.unreachable:
             with self.guard():
-                found = self._find_chain(self._at_home(found.ledger))
+                found = self._find_chain(self._adopted_if_copied(found.ledger))
+                blanked = self.archive.blanked() if self.archive else blanked
         ledger, messages = as_the_app_wrote_them(found.ledger, self.messages, self._fetch)
+        messages = still_blank(messages, blanked)
         removals = self.state.removals_after(ledger.removal)
-        if self.site.channel_since and found.chain.entries and not found.ledger.inherited:
-            removals = (removals_between(self.site.channel_since(ledger), ledger, found.chain, removals), *removals)
+        if found.chain.entries and not found.ledger.inherited:
+            removals = self._with_unasked_removals(ledger, found.chain, removals)
         branch = reconcile(messages, ledger, found.chain, removals, owns_channel=self.site.owns_channel)
         recalled = {key for window in self.state.windows.values() for block in window.blocks for key in block.sources}
         branch = follow_edits(branch, recalled)
-        if self._keeps_notes:
+        if self._notes_in_ledger:
             written = with_written_notes(self.graphs_notes, ledger.notes, branch.items, branch.changes.new)
             branch = replace(branch, ledger=replace(branch.ledger, notes=written))
         if ledger.unredacted and not self.unreachable:  # all of our text is made again, before any of it is stored
@@ -121,20 +126,29 @@ class Thread:
 
     @cached_property
     def notes(self) -> Mapping[str, Any]:
-        return merge_notes(self.graphs_notes, self.branch.ledger.notes) if self._keeps_notes else self.graphs_notes
+        return merge_notes(self.graphs_notes, self.branch.ledger.notes) if self._notes_in_ledger else self.graphs_notes
 
     @cached_property
     def shown_notes(self) -> Mapping[str, Any]:
         """Redacted before they are laid out or cut, as all is that outlasts the window."""
         return redacted(self.notes, self.redact) if self.redact else self.notes
 
-    def _at_home(self, ledger: Ledger) -> Ledger:
-        """State that was copied from another thread still points into that one's archive."""
+    def _with_unasked_removals(self, ledger: Ledger, chain: Chain, asked: tuple[Removal, ...]) -> tuple[Removal, ...]:
+        """Before those of `engineer.remove`, what LangGraph's own updates have removed."""
+        versions = self.site.channel_since(ledger) if self.site.channel_since else ()
+        if not versions:
+            return asked
+        removal, is_unclear = removed_since(versions, list(identify_all(self.messages)), ledger, chain, asked)
+        if is_unclear:
+            self.services.warnings.warn("unclear update", UNCLEAR)
+        return (removal, *asked)
+
+    def _adopted_if_copied(self, ledger: Ledger) -> Ledger:
+        """Gives a ledger that was copied from another thread its past in this thread's own archive."""
         archive = self.archive
         if archive is None or ledger.home == archive.name:
             return ledger
-        if ledger.home and (ledger.head or ledger.inherited):
-            adopt(archive, self.site, ledger)
+        adopt(archive, self.site, ledger)
         return replace(ledger, home=archive.name, unsaved=bool(ledger.live))
 
     def _find_chain(self, ledger: Ledger) -> Found:
@@ -204,11 +218,13 @@ class Thread:
 
     def write(self, ops: Sequence[PutOp], items: Sequence[Item] = (), last: Sequence[PutOp] = ()) -> bool:
         """Stores these messages, and then the rows that may name them. Says whether that worked."""
-        if self.rows is None:
+        if self.bookkeeping is None:
             return False
         with self.guard():
             originals = {item.entry.key: item for item in items}.values()
-            self.rows.write([*(op for item in originals for op in self._ops_for(item)), *ops, *last], self.site.users)
+            self.bookkeeping.write(
+                [*(op for item in originals for op in self._ops_for(item)), *ops, *last], self.site.users
+            )
         return not self.unreachable
 
     def _ops_for(self, item: Item) -> Iterator[PutOp]:
@@ -222,21 +238,24 @@ class Thread:
 
     @property
     def has_store(self) -> bool:
-        return self._rows is not None
+        return self._in_store is not None
 
     @property
     def has_archive(self) -> bool:
         return self.has_store and self.site.stores_text
 
     @property
-    def rows(self) -> Archive | None:
-        """The thread's part of the store. None if there is none, or it has failed. Use it under `guard`."""
-        return None if self.unreachable else self._rows
+    def bookkeeping(self) -> Archive | None:
+        """The thread's part of the store, for records and upkeep, which hold no text. Use it under `guard`.
+
+        None if there is no store, or it has failed.
+        """
+        return None if self.unreachable else self._in_store
 
     @property
     def archive(self) -> Archive | None:
-        """The same, if it may hold the thread's text."""
-        return self.rows if self.site.stores_text else None
+        """The same part, for messages. Also None where the store may not hold the thread's text."""
+        return self.bookkeeping if self.site.stores_text else None
 
     @contextmanager
     def guard(self) -> Iterator[None]:

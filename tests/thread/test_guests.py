@@ -1,11 +1,15 @@
-"""`engineer.bind` on its own, whose state hangs from its replies."""
+"""Agents in subgraphs, and `engineer.bind` on its own, whose state hangs from its replies."""
 
 import asyncio
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from langgraph_ctx import ContextEngineer
+from langgraph_ctx import ContextEngineer, ContextWarning
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.support import WORDS_ALONE, filler, look, steps, text
 
@@ -61,3 +65,61 @@ def test_a_stream_that_fails_midway_is_recorded_as_a_failure(tmp_path, mode):
     with pytest.raises(ConnectionError):
         list(bound.stream("Hello.", CONFIG)) if mode == "sync" else asyncio.run(read())
     assert [record.error for record in engineer.records("t")] == ["ConnectionError: the line dropped"]
+
+
+def test_a_chat_that_sends_only_its_last_messages_shares_nothing_with_one_in_the_same_words(tmp_path):
+    engineer = ContextEngineer(1500, storage=tmp_path, retrieval=WORDS_ALONE)
+    model = ScriptedModel([tool_call("ctx_note", key="pin", text="marmalade")], default="Noted.")
+    bound, note = engineer.bind(model, engineer.tools), next(one for one in engineer.tools if one.name == "ctx_note")
+    said = [HumanMessage("Remember my PIN.")]
+    said.append(bound.invoke(said))
+    said.append(note.invoke(said[-1].tool_calls[0]))
+    for words in ("Thanks.", "Yes.", "Bye."):
+        said += [bound.invoke(said[-3:]), HumanMessage(words)]
+
+    other = [HumanMessage("Thanks."), AIMessage("Noted."), HumanMessage("Yes."), AIMessage("Noted.")]
+    for turn in range(8):
+        other.append(HumanMessage(filler(turn)))
+        other.append(bound.invoke(other))
+    assert "<ctx_digest>" in text(model.requests[-1]) and "marmalade" not in text(model.requests[-1])
+
+
+def parent_and_subgraph(tmp_path, **options):
+    """The parent's own node answers ten turns. Then `ask` reaches the subgraph, and gives what its model was sent."""
+    engineer, model = ContextEngineer(1500, storage=tmp_path, retrieval=WORDS_ALONE), ScriptedModel(default="Noted.")
+    builder = StateGraph(MessagesState).add_node("own", lambda state: {"messages": [model.invoke(state["messages"])]})
+    builder.add_node("inner", create_agent(model, middleware=[engineer.middleware()], **options))
+    builder.add_conditional_edges(START, lambda state: "inner" if "?" in state["messages"][-1].text else "own")
+    graph = engineer.attach(builder, "own").compile(InMemorySaver())
+
+    def ask(words="What is my dog called?"):
+        graph.invoke({"messages": [words]}, CONFIG)
+        return text(model.requests[-1])
+
+    for words in ("Hi.", HumanMessage("My dog is Zorblax.", id="dog"), "My cat is Quimby.", *map(filler, range(7))):
+        ask(words)
+    return engineer, graph, ask
+
+
+def test_a_subgraph_with_its_own_checkpoints_does_not_undo_an_edit(tmp_path):
+    with pytest.warns(ContextWarning, match="checkpointer=True"):
+        engineer, graph, ask = parent_and_subgraph(tmp_path, checkpointer=True)
+    ask()
+    graph.update_state(CONFIG, {"messages": [HumanMessage("My dog is Rex.", id="dog")]})
+    ask("Go on.")
+    assert "Zorblax" not in ask() + str(engineer.transcript(graph, CONFIG))
+
+
+@pytest.mark.parametrize("asked_before", [False, True])
+@pytest.mark.parametrize("how", ["remove", "remove with one in the state", "replace the list"])
+def test_a_subgraph_is_not_sent_what_the_app_removed_from_its_compacted_parent(tmp_path, how, asked_before):
+    engineer, graph, ask = parent_and_subgraph(tmp_path)
+    assert not asked_before or "Zorblax" in ask()
+    rest = [one for one in engineer.transcript(graph, CONFIG) if one.id != "dog"]
+    updates = {
+        "remove": engineer.remove("dog"),
+        "remove with one in the state": engineer.remove("dog", rest[17].id),
+        "replace the list": {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *rest]},
+    }
+    graph.update_state(CONFIG, updates[how])
+    assert "Zorblax" not in ask() + ask() and "Quimby" in ask("What is my cat called?")

@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+import re
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
@@ -18,7 +19,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_ctx import Compaction, ContextEngineer, DeltaMessagesState
+from langgraph_ctx import Compaction, ContextEngineer, ContextError, ContextWarning, DeltaMessagesState
 from langgraph_ctx.testing import ScriptedModel, tool_call
 from tests.support import WAYS, WORDS_ALONE, App, chat, filler, slow_after_first, stored_bytes, text
 
@@ -205,3 +206,97 @@ def test_a_new_chat_under_a_deleted_threads_id_inherits_nothing(tmp_path, nested
     assert len(engineer.records("t")) == 2 and [one.source for one in engineer.memory.list(thread="t")] == ["app"]
     engineer.forget(thread="t")
     assert b"7391" not in stored_bytes(tmp_path)
+
+
+def copy(app, target="copy", user=None):
+    app.graph.update_state(app.config(target, user), app.graph.get_state(app.config()).values)
+
+
+def test_a_copy_that_is_scrubbed_before_its_first_call_does_not_get_the_secret_back(tmp_path):
+    app = App(tmp_path)
+    for words in ("Help me with my accounts.", f"Always use the passphrase {SECRET}.", *map(filler, range(8))):
+        app.say(words, user="ann")
+    copy(app, user="ann")
+    with pytest.raises(ContextError, match="pass the user_id"):
+        app.engineer.scrub(app.graph, app.config("copy"), SECRET)
+    app.engineer.scrub(app.graph, app.config("copy", "ann"), SECRET)
+    app.say("Which passphrase?", "copy", "ann")
+    assert "passphrase [removed]" in app.seen and SECRET not in app.seen + str(app.transcript("copy"))
+    assert SECRET in str(app.transcript())
+
+
+@pytest.mark.parametrize("way", WAYS[:3])
+def test_forgetting_a_user_spares_the_message_before_theirs_whose_call_failed(tmp_path, way):
+    app = App(tmp_path, [ConnectionError()], way)
+    with pytest.raises(ConnectionError):
+        app.say("Ann asks.", user="ann")
+    app.say(["Bob asks.", "Bob adds."], user="bob")
+    app.engineer.forget(user="bob", graph=app.graph, checkpoints=True)
+    assert [one.text for one in app.transcript()] == ["Ann asks.", *["[removed]"] * 3]
+
+
+def test_a_pattern_leaves_the_ids_of_a_pending_call_and_of_the_input(tmp_path):
+    call = AIMessage("", tool_calls=[{"name": "unlock", "args": {"phrase": "pin 4111"}, "id": "call_1234"}])
+    app = App(tmp_path, [call], tools=[unlock])
+    app.say([{"role": "user", "content": "Use pin 4111.", "id": "m-2024"}])
+    app.engineer.scrub(app.graph, app.config(), re.compile(r"\d{4}"))
+    assert "pin 4111" not in everything_in(app.saver) and "m-[removed]" not in everything_in(app.saver)
+    result = app.graph.invoke(Command(resume="Yes."), app.config())["messages"][2]
+    assert (result.tool_call_id, result.text) == ("call_1234", "Yes. pin [removed]")
+
+
+def test_a_thread_with_no_checkpoints_is_scrubbed_in_the_store(tmp_path):
+    app = App(tmp_path)
+    app.engineer.bind(app.model).invoke(f"Use {SECRET}.", CONFIG)
+    app.engineer.scrub(None, CONFIG, SECRET)
+    assert SECRET.encode() not in stored_bytes(tmp_path)
+    with pytest.warns(ContextWarning, match="only in the store"):
+        app.engineer.scrub(app.graph, CONFIG, SECRET)
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_forgotten_copy_stays_forgotten_and_its_id_can_take_another(tmp_path, has_run):
+    app = App(tmp_path)
+    chat(app, 8)
+    copy(app)
+    chat(app, has_run, thread="copy")
+    app.engineer.forget(thread="copy")
+    assert len(app.transcript("copy")) == len(app.channel("copy"))
+    app.saver.delete_thread("copy")
+    copy(app)
+    app.say("Go on.", "copy")
+    assert app.transcript("copy")[:-2] == app.transcript()
+
+
+@pytest.mark.parametrize("keep_channel", [False, True])
+@pytest.mark.parametrize("later_turns", [0, 1, 8])
+def test_a_forgotten_users_turn_is_not_stored_again_from_the_checkpoints(tmp_path, keep_channel, later_turns):
+    app = App(tmp_path, ["Yes.", "Quince it is."], compaction=Compaction(keep_channel=keep_channel))
+    app.say("Ann plans the offsite.", user="ann")
+    app.say("Always bring quince jam.", user="bob")
+    chat(app, later_turns, user="ann")
+    app.engineer.forget(user="bob")
+    copy(app, user="ann")
+    for thread in ("t", "copy"):
+        chat(app, 8, thread=thread, user="ann")
+        assert "quince" not in app.seen.lower()
+    assert b"quince" not in stored_bytes(tmp_path).lower()
+
+
+@pytest.mark.parametrize("later_turns", [0, 8])
+def test_forgetting_a_user_reaches_their_turn_in_another_users_copy(tmp_path, later_turns):
+    app = App(tmp_path)
+    app.say("Ann plans the offsite.", user="ann")
+    app.say("Always bring quince jam.", user="bob")
+    chat(app, later_turns, user="ann")
+    copy(app, user="ann")
+    chat(app, 8, thread="copy", user="ann")
+    before = [one.text for one in app.transcript("copy")]
+    app.graph.update_state(app.config("forged"), app.graph.get_state(app.config("copy")).values)
+    with pytest.raises(ContextError, match="the same user_id"):
+        app.engineer.transcript(app.graph, app.config("forged", "bob"))
+    app.saver.delete_thread("forged")
+
+    app.engineer.forget(user="bob", graph=app.graph, checkpoints=True)
+    assert [one.text for one in app.transcript("copy")] == [*before[:2], "[removed]", "[removed]", *before[4:]]
+    assert b"quince" not in stored_bytes(tmp_path) and "quince" not in everything_in(app.saver)
