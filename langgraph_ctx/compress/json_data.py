@@ -9,11 +9,13 @@ from itertools import islice
 from typing import Any
 
 from langgraph_ctx.compress import json_columns as columns
+from langgraph_ctx.compress.addresses import address_in, is_url
 from langgraph_ctx.compress.fitting import fits, fullest, share_out
 from langgraph_ctx.compress.json_columns import BOOKKEEPING, Column, Path
 from langgraph_ctx.compress.json_series import Series
 from langgraph_ctx.compress.python_literal import python_literal
 from langgraph_ctx.compress.relevance import query_terms
+from langgraph_ctx.compress.spans import without_blank_runs
 from langgraph_ctx.compress.traces import find_traces
 from langgraph_ctx.messages.tokens import MOST_CHARS_PER_TOKEN, Count
 
@@ -21,6 +23,7 @@ _DECODER = json.JSONDecoder()
 _NEXT_VALUE = re.compile(r"[^\s,]")
 _NAMES = frozenset(("name", "id", "key", "type", "title", "path", "reason", "alert", "alertname", "pod", "container"))
 _NAME_HOLDERS = ("involvedObject", "metadata", "metric")
+_SHORTEST_PASSAGE = 40  # characters
 _LEGEND = "JSON, pruned. …n: keys or items left out. #n: index in its list."
 
 
@@ -75,6 +78,10 @@ def shrink_json(document: Any, table: list[Column], limit: int, count: Count, qu
 
 def compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _is_passage(value: Any) -> bool:
+    return isinstance(value, str) and len(value) >= _SHORTEST_PASSAGE and (" " in value or not value.isascii())
 
 
 @dataclass(slots=True)
@@ -169,7 +176,9 @@ class _Pruned:
         return not isinstance(value, dict | list) and value is not None and len(str(value)) <= 400
 
     def _names_above(self, path: Path) -> Iterator[Path]:
-        """What tells the rows around a value from their neighbours."""
+        """What tells the rows around a value from their neighbours, and for a passage, where it is from."""
+        if _is_passage(self._at(path)):
+            yield from address_in(self._document, path)
         for depth in range(1, len(path)):
             if isinstance(path[depth - 1], int):
                 yield from self._names(path[:depth])
@@ -209,9 +218,12 @@ class _Pruned:
         series: Series | None = self._series.get(id(value))
         if series:
             return series.describe()
-        if not isinstance(value, str) or len(value) <= self._width + 20:
+        if not isinstance(value, str) or len(value) <= self._width + 20 or is_url(value):
             return compact(value)
         if len(value) <= self._width * 10 and any(find_traces(value)):
+            return compact(value)
+        value = without_blank_runs(value)
+        if len(value) <= self._width:
             return compact(value)
         lowered, third = value.lower(), self._width // 3
         hits = (at for term in self._terms if (at := lowered.find(term, 2 * third, len(value) - third)) >= 0)

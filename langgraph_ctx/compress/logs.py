@@ -11,6 +11,7 @@ from langgraph_ctx.compress.log_format import split_timestamp
 from langgraph_ctx.compress.log_kinds import Kind, Tally, Variant
 from langgraph_ctx.compress.log_lines import LogEntry, LogLayout
 from langgraph_ctx.compress.relevance import is_trouble, query_terms
+from langgraph_ctx.compress.spans import without_blank_runs
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.compress.traces import find_traces
 from langgraph_ctx.messages.tokens import Count
@@ -18,6 +19,7 @@ from langgraph_ctx.support.text import lower_in_place, single_spaced, without_he
 
 _SAMPLE_PLACES = 40
 _SAMPLE_CHARS = 1_500
+_PADDED_LINE = 2_000  # characters: blanks may hide the end of so long a line
 _CHUNK = 1 << 20
 _MOST_TRACES = 200
 _VARIANTS_SHOWN = 6
@@ -129,7 +131,7 @@ def _add_lines(text: str, start: int, end: int, tally: Tally) -> None:
     while start < end:
         stop = text.find("\n", min(start + _CHUNK, end), end) + 1 or end
         for line in filter(None, text[start:stop].split("\n")):
-            tally.add(line)
+            tally.add(line if len(line) < _PADDED_LINE else without_blank_runs(line))
         start = stop
 
 

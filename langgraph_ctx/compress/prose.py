@@ -1,13 +1,13 @@
 """Shrink a page, an article or a manual to the passages that bear on the request, whole, with each gap marked."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from langgraph_ctx.compress.addresses import addresses
 from langgraph_ctx.compress.passage_ranking import most_relevant
 from langgraph_ctx.compress.sentences import is_menu, is_prose, passage_spans, reads_as_prose
-from langgraph_ctx.compress.spans import Span, fill
+from langgraph_ctx.compress.spans import Span, above, after_blanks, before_blanks, fill
 from langgraph_ctx.compress.text import trace_spans
 from langgraph_ctx.messages.tokens import Count
 
@@ -46,23 +46,29 @@ def shrink_prose(text: str, limit: int, count: Count, query: str, keep_ends: boo
     ]
     if keep_ends:
         sources = [(_OWN_END, iter(spans)), (_OWN_END, reversed(spans)), *sources]
-    return fill(text, sources, limit, count)
+    return fill(text, sources, limit, count, headings=addresses(text))
 
 
 def _cut(text: str, limit: int, count: Count) -> list[Span]:
-    sample = text[len(text) // 2 :][:_SAMPLE_CHARS]
+    middle = after_blanks(text, len(text) // 2)
+    sample = text[middle : middle + _SAMPLE_CHARS].strip() or text[:_SAMPLE_CHARS]
     chars_per_token = len(sample) / max(count(sample), 1)
     longest = int(min(limit // _PASSAGES_IN_LIMIT, _LONGEST_PASSAGE) * chars_per_token)
     shortest = max(_SHORTEST_PASSAGE, len(text) // _MOST_PASSAGES)
-    return list(passage_spans(text, shortest, max(longest, 2 * shortest)))
+    spans = []
+    for start, end in passage_spans(text, shortest, max(longest, 2 * shortest)):
+        passage = text[start:end]
+        first, last = after_blanks(passage, 0), before_blanks(passage, len(passage))
+        if first < last and not passage.isspace():
+            spans.append((start + first, start + last))
+    return spans
 
 
 def _under_headings(spans: list[Span], headings: list[Span]) -> Iterator[Span]:
     """Each passage, then the heading of its section, which says what it is about."""
     for span in spans:
         yield span
-        if above := bisect_right(headings, span[0], key=lambda heading: heading[0]):
-            yield headings[above - 1]
+        yield from above(headings, span)
 
 
 def _surroundings(text: str, spans: list[Span], places: list[int]) -> Iterator[Span]:
@@ -75,8 +81,10 @@ def _surroundings(text: str, spans: list[Span], places: list[int]) -> Iterator[S
 
 def _labels(text: str) -> Iterator[Span]:
     """The last and first lines, if short: a tool says there that more pages follow, and a page gives its title."""
-    if last := text.rfind("\n", -_LONGEST_LABEL, -1) + 1:
-        yield last, len(text)
+    end = before_blanks(text, len(text))
+    tail = text[max(end - _LONGEST_LABEL, 0) : end]
+    if last := tail.rfind("\n", 0, -1) + 1 or after_blanks(tail, 0):
+        yield end - len(tail) + last, end
     if second := text.find("\n", 0, _LONGEST_LABEL) + 1:
         yield 0, second
 

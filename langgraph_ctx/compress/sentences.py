@@ -38,6 +38,7 @@ _LINK = re.compile(r"\[[^\[\]\n]{0,200}+\]\([^\s)\]]{1,500}+\)|<a [^<>]{0,500}+>
 _INLINE_CODE = re.compile(r"`[^`\n]{1,80}+`")
 _SIGN = re.compile(r"[=_{}<>|\\/$@\t]|\w\(", re.ASCII)
 _NUMBERED_LINE = re.compile(r"\n *(?:[\w./-]{1,200}[-:])?\d++[-:|\t→](?!\d)")
+_LETTER = re.compile(r"[^\W\d_]")
 _DIGIT = re.compile(r"\d")
 _CODE_LINE = re.compile(
     r"\n(?:@@ -\d|#(?:include|define|ifn?def) |import [\w.]++\n|from [\w.]++ import "
@@ -65,8 +66,10 @@ def reads_as_prose(text: str) -> bool:
     if signs > len(plain) * _MOST_SIGNS or digits > len(plain) * _MOST_DIGITS:
         return False
     # Thai and the captions of a video have no full stops.
-    runs_on = plain == text and "\n" not in text.strip() and (" " in text or not text.isascii())
-    return runs_on or bool(_SENTENCE_END.search(plain + " "))
+    runs_on = (
+        plain == text and "\n" not in text.strip() and (" " in text or not text.isascii()) and _LETTER.search(text)
+    )
+    return bool(runs_on or _SENTENCE_END.search(plain + " "))
 
 
 def is_menu(text: str) -> bool:

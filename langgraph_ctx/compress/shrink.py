@@ -1,9 +1,11 @@
-"""Shrink an oversized text in the way that suits what it is: a log, JSON, prose, or anything else."""
+"""Shrink an oversized text in the way that suits what it is: a diff, a log, JSON, prose, or anything else."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from langgraph_ctx.compress.addresses import address_in
+from langgraph_ctx.compress.diffs import shrink_diff
 from langgraph_ctx.compress.fitting import fits
 from langgraph_ctx.compress.json_bulk import Bulk, find_bulk, without
 from langgraph_ctx.compress.json_columns import TooDeep, columns_of
@@ -12,6 +14,7 @@ from langgraph_ctx.compress.logs import log_layout, shrink_log
 from langgraph_ctx.compress.prose import shrink_prose
 from langgraph_ctx.compress.text import excerpt
 from langgraph_ctx.messages.tokens import Count
+from langgraph_ctx.support.text import single_spaced
 
 # Below this, the legend of a log or of pruned JSON would take the room of what it explains.
 _SMALLEST_STRUCTURED = 80
@@ -22,7 +25,7 @@ _MOST_BULKS = 16
 @dataclass(frozen=True)
 class Shrunk:
     text: str
-    kind: Literal["log", "json", "text"]
+    kind: Literal["diff", "log", "json", "text"]
 
 
 def shrink(text: str, limit: int, count: Count, query: str = "") -> Shrunk:
@@ -34,6 +37,8 @@ def _shrink(text: str, limit: int, count: Count, query: str, may_lift: bool) -> 
     if fits(text, limit, count):
         return Shrunk(text, "text")
     if limit >= _SMALLEST_STRUCTURED:
+        if diff := shrink_diff(text, limit, count, query):
+            return Shrunk(diff, "diff")
         # An indented document is no log, however many times it holds; JSON Lines may be either.
         layout = None if text[:40].lstrip().startswith(("{\n", "[\n", "{\r", "[\r")) else log_layout(text)
         if layout and (log := shrink_log(text, layout, limit, count, query)):
@@ -56,10 +61,10 @@ def _document(document: Any, size: int, limit: int, count: Count, query: str, ma
 
 def _with_bulk(document: Any, bulks: list[Bulk], limit: int, count: Count, query: str) -> Shrunk | None:
     """The document's shell, then each text it carries, shrunk as what it is."""
+    headings = {bulk.path: _heading(document, bulk) for bulk in bulks}
     for bulk in bulks:
         document = without(document, bulk.path, "<below>")
     shell = shrink_json(document, columns_of(document), limit // 4, count, query) if bulks[0].path else ""
-    headings = {bulk.path: f"\n--- {bulk.name} ---\n" if bulk.path else "" for bulk in bulks}
     room = limit - count(shell) - sum(count(heading) + 2 for heading in headings.values())
     parts = {}
     # The shortest go first, so that what they leave goes to the longest.
@@ -69,3 +74,9 @@ def _with_bulk(document: Any, bulks: list[Bulk], limit: int, count: Count, query
     text = (shell + "".join(heading + parts[path].text for path, heading in headings.items())).lstrip("\n")
     kind: Literal["log", "json"] = "log" if any(part.kind == "log" for part in parts.values()) else "json"
     return Shrunk(text, kind) if count(text) <= limit else None
+
+
+def _heading(document: Any, bulk: Bulk) -> str:
+    """It repeats the text's address, for which the shell may have no room."""
+    address = (single_spaced(value) for value in address_in(document, bulk.path).values() if value != bulk.text)
+    return f"\n--- {', '.join([bulk.name, *address])} ---\n" if bulk.path else ""

@@ -1,20 +1,28 @@
 """Choose parts of a text by their offsets, and show them verbatim with each gap marked."""
 
-from collections.abc import Iterator, Sequence
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 
 from langgraph_ctx.compress.fitting import fullest, share_out
 from langgraph_ctx.messages.tokens import MOST_CHARS_PER_TOKEN, Count
 
 Span = tuple[int, int]
 Sources = Sequence[tuple[float, Iterator[Span]]]  # each with its share of the room, and its best span first
+Headings = Callable[[Span], Sequence[Span]]  # those without which a span would mislead
 
 _GAP_MARK_CHARS = 30
 _LEAST_CHARS = 4  # what even a blank line is charged
+_BLANK_RUN = 64  # characters
+_BLANK = r"[\s\0\u200b-\u200d\u2060\ufeff]"
+_BLANKS, _RUN = re.compile(f"{_BLANK}*+"), re.compile(f"{_BLANK}{{{_BLANK_RUN},}}+")
 
 
-def fill(text: str, sources: Sources, limit: int, count: Count, fewest: int = 1) -> str:
+def fill(
+    text: str, sources: Sources, limit: int, count: Count, fewest: int = 1, headings: Headings = lambda _: ()
+) -> str:
     """As many spans as fit `limit`, in the order of the text, or "" if not even `fewest` do."""
-    spans = _by_turns(text, sources, limit)
+    spans = _by_turns(text, sources, limit, headings)
     numbers = _line_numbers(text, spans)
 
     def render(n: int) -> str:
@@ -23,7 +31,38 @@ def fill(text: str, sources: Sources, limit: int, count: Count, fewest: int = 1)
     return fullest(render, len(spans), limit, count)
 
 
-def _by_turns(text: str, sources: Sources, limit: int) -> list[Span]:
+def above(headings: Sequence[Span], span: Span) -> list[Span]:
+    """The last of the headings that starts no later than the span, if there is one."""
+    at = bisect_right(headings, span[0], key=lambda heading: heading[0])
+    return [headings[at - 1]] if at else []
+
+
+def after_blanks(text: str, position: int) -> int:
+    """Where the text goes on, if a long run of blanks starts here. A line keeps its indentation."""
+    end = _blanks_end(text, position)
+    if end - position < _BLANK_RUN:
+        return position
+    return end if end == len(text) else text.rfind("\n", end - _BLANK_RUN, end) + 1 or end
+
+
+def before_blanks(text: str, position: int) -> int:
+    """Where the text broke off, if a long run of blanks ends here."""
+    start, step = position, _BLANK_RUN
+    while blanks := _blanks_end(text[max(start - step, 0) : start][::-1], 0):
+        start, step = start - blanks, 2 * step
+    return position if position - start < _BLANK_RUN else start + (text[start] == "\n")
+
+
+def without_blank_runs(line: str) -> str:
+    return _RUN.sub(" ", line)
+
+
+def _blanks_end(text: str, position: int) -> int:
+    found = _BLANKS.match(text, position)
+    return found.end() if found else position
+
+
+def _by_turns(text: str, sources: Sources, limit: int, headings: Headings) -> list[Span]:
     """Spans in the order in which they get room. What one source leaves, the others take."""
     taken = bytearray(len(text))
     chosen: list[Span] = []
@@ -37,7 +76,10 @@ def _by_turns(text: str, sources: Sources, limit: int) -> list[Span]:
         chosen.append(span)
         return max(new, _LEAST_CHARS) + (_GAP_MARK_CHARS if opens_gap else 0)
 
-    share_out(sources, take, limit * MOST_CHARS_PER_TOKEN)
+    def take_with_headings(span: Span) -> int:
+        return sum(map(take, (*headings(span), span))) if taken.find(0, *span) >= 0 else 0
+
+    share_out(sources, take_with_headings, limit * MOST_CHARS_PER_TOKEN)
     return chosen
 
 

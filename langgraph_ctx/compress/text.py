@@ -10,9 +10,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from langgraph_ctx.compress.addresses import addresses
 from langgraph_ctx.compress.fitting import fits, fullest
 from langgraph_ctx.compress.relevance import TROUBLE, query_terms
-from langgraph_ctx.compress.spans import Sources, Span, fill
+from langgraph_ctx.compress.spans import Sources, Span, after_blanks, before_blanks, fill
 from langgraph_ctx.compress.traces import find_traces
 from langgraph_ctx.messages.tokens import MOST_CHARS_PER_TOKEN, Count
 from langgraph_ctx.support.text import lower_in_place
@@ -31,8 +32,9 @@ def excerpt(text: str, limit: int, count: Count, query: str = "") -> str:
     """`text` itself if it fits `limit`, or else as much of it as does."""
     if fits(text, limit, count):
         return text
+    sources = _sources(_Lines(text, limit), limit, query)
     # One end alone is worse than what `_ends` makes of the same room.
-    return fill(text, _sources(_Lines(text, limit), limit, query), limit, count, fewest=2) or _ends(text, limit, count)
+    return fill(text, sources, limit, count, fewest=2, headings=addresses(text)) or _ends(text, limit, count)
 
 
 def trace_spans(text: str, limit: int) -> Iterator[Span]:
@@ -54,7 +56,10 @@ def trace_spans(text: str, limit: int) -> Iterator[Span]:
 
 
 class _Lines:
-    """A text seen as lines. One too long to keep whole is seen as pieces, cut between words where it has any."""
+    """A text seen as lines. One too long to keep whole is seen as pieces, cut between words where it has any.
+
+    Walking it skips long runs of blanks, which would take the room of what lies beyond them.
+    """
 
     def __init__(self, text: str, limit: int) -> None:
         self.text = text
@@ -76,12 +81,12 @@ class _Lines:
         return start, end
 
     def forward(self, position: int) -> Iterator[Span]:
-        while position < len(self.text):
+        while (position := after_blanks(self.text, position)) < len(self.text):
             start, position = position, self.at(position)[1]
             yield start, position
 
     def backward(self, position: int) -> Iterator[Span]:
-        while position > 0:
+        while (position := before_blanks(self.text, position)) > 0:
             end, position = position, self.at(position - 1)[0]
             yield position, end
 
@@ -161,5 +166,6 @@ def _odd_lines(lines: _Lines) -> Iterator[Span]:
 
 
 def _ends(text: str, limit: int, count: Count) -> str:
+    text = text[after_blanks(text, 0) : before_blanks(text, len(text))]
     most = min(len(text) // 2, limit * MOST_CHARS_PER_TOKEN)
     return fullest(lambda n: f"{text[:n]}…{text[len(text) - n :]}", most, limit, count)
