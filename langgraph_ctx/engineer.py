@@ -175,9 +175,9 @@ class ContextEngineer:
 
     def middleware(self) -> "AgentMiddleware[Any, Any, Any]":
         """For `create_agent(middleware=[...])`. List it last, so that a request is fitted only once."""
-        from langgraph_ctx.adapters.middleware import ContextMiddleware, GuardedMiddleware
+        from langgraph_ctx.adapters.middleware import ContextMiddleware
 
-        return (GuardedMiddleware if self._settings.rules else ContextMiddleware)(self._services, self._tools)
+        return ContextMiddleware(self._services, self._tools)
 
     def subagents(self, subagents: Sequence[Any]) -> list[Any]:
         """For `create_deep_agent(subagents=...)`: copies of the subagents that have our middleware too."""

@@ -34,7 +34,7 @@ def attach(services: Services, ours: OurTools, builder: Builder, names: Sequence
         theirs = ours.apps_own(list(tool_node.tools_by_name.values()))
         ours.check_names(theirs)
         declared = replace(declared, likely_tools=[*declared.likely_tools, *theirs], runnable_tools=ours.tools)
-        wider.nodes[name] = replace(builder.nodes[name], runnable=guarded(services.settings, tool_node, ours.tools))
+        wider.nodes[name] = replace(builder.nodes[name], runnable=guarded(services, tool_node, ours.tools))
     for name in dict.fromkeys(names):
         spec = builder.nodes[name]
         wrapped = _wrap(services, name, spec.runnable, declared)

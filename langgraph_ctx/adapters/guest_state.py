@@ -14,6 +14,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.store.base import PutOp
 
 from langgraph_ctx.calls.exchange import Outcome
+from langgraph_ctx.compress.views import markers_in
 from langgraph_ctx.messages.content import calls, role, wire_hash
 from langgraph_ctx.messages.entries import identify_all
 from langgraph_ctx.messages.schemas import OUR_TOOLS
@@ -57,7 +58,7 @@ def keep(thread: Thread, outcome: Outcome) -> None:
     marks = [_mark(thread, reply.id)] if reply and reply.id else []
     marks.append(_mark(thread, _prefixes(thread.messages)[-1]))
     for call in calls(reply) if reply else ():
-        if call["name"] in OUR_TOOLS:
+        if call["name"] in OUR_TOOLS or markers_in(call["args"]):
             marks += [call_mark(thread, call), call_mark(thread, {**call, "id": None})]
     ledger = outcome.ledger
     if thread.redact:
@@ -70,7 +71,7 @@ def keep(thread: Thread, outcome: Outcome) -> None:
 
 
 def call_mark(thread: Thread, call: Mapping[str, Any]) -> str:
-    """Names a call of one of our tools. An app may run it without its id."""
+    """Names a call whose tool will need the state. An app may run it without its id."""
     return checksum(as_text([thread.site.user, call.get("id"), call["name"], call["args"]]))
 
 

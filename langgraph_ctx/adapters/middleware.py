@@ -17,7 +17,7 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from langgraph_ctx.adapters.bound_model import BoundModel
-from langgraph_ctx.adapters.guard import refusal
+from langgraph_ctx.adapters.guard import arun_guarded, run_guarded
 from langgraph_ctx.adapters.location import Location, open_call
 from langgraph_ctx.adapters.model_tools import OurTools
 from langgraph_ctx.adapters.node_output import join_writes
@@ -78,6 +78,12 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
                 return await asyncio.to_thread(self._finish, location, exchange, response, later)
             await asyncio.to_thread(later.refit)
 
+    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return run_guarded(self._services, request, handler)
+
+    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        return await arun_guarded(self._services, request, handler)
+
     def _open(self, request: ModelRequest[Any]) -> tuple[Location, Exchange]:
         config, services = get_config(), self._services
         theirs = self._ours.apps_own(request.tools)
@@ -107,16 +113,6 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         if removals := update.get("messages"):
             join_writes(exchange, get_config(), "messages", removals)
         return ExtendedModelResponse(response, Command(update=update))
-
-
-class GuardedMiddleware(ContextMiddleware):
-    """For an engineer with rules. Without any, tool calls are spared the extra hook."""
-
-    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return refusal(self._services.settings, request) or handler(request)
-
-    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        return refusal(self._services.settings, request) or await handler(request)
 
 
 def _with(request: ModelRequest[Any], model: Any, sent: Request) -> ModelRequest[Any]:

@@ -6,18 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from langgraph_ctx.adapters import guest_state
+from langgraph_ctx.adapters.caller import caller_of, history_of
 from langgraph_ctx.adapters.location import open_graphs_thread
 from langgraph_ctx.adapters.run import Run
 from langgraph_ctx.memory.dates import day_of, with_times
-from langgraph_ctx.memory.recall_pages import open_page, openable, search_rest, show_hits
+from langgraph_ctx.memory.recall_pages import open_page, openable, page_size, reply_before
+from langgraph_ctx.memory.recall_search import matching_lines, search_rest, show_hits
 from langgraph_ctx.memory.talk_pages import Place
 from langgraph_ctx.memory.thread_search import Hit, best_first, search_whole
+from langgraph_ctx.messages.content import role, strings
 from langgraph_ctx.messages.days import said_at
-from langgraph_ctx.messages.entries import Entry, Handle, Item, identify_all
-from langgraph_ctx.nodes.recall import search_own, sought_in
+from langgraph_ctx.messages.entries import Entry, Handle
+from langgraph_ctx.nodes import limits
+from langgraph_ctx.nodes.recall import RELEVANT_TO_QUESTION, any_relevant, search_own, sought_in
 from langgraph_ctx.storage.archive import HANDLES
-from langgraph_ctx.storage.chain import Chain, read_chain
+from langgraph_ctx.storage.chain import Chain
 from langgraph_ctx.storage.history import History
 from langgraph_ctx.thread.models import Ledger, Loss
 from langgraph_ctx.thread.site import KEY_DIGITS, LONG_DIGITS, LONG_HANDLE, long_handle
@@ -33,24 +36,15 @@ def recall(run: Run, call: Mapping[str, Any], handle: str, query: str, page: int
     with run.services.warnings.surviving("ctx_recall failed", "The model is told so, and goes on."):
         thread = open_graphs_thread(run.services, run.config)
         with thread.guard():
-            asked = _asked(run, thread, call, query, page)
-            answer = asked.open(handle) if handle else asked.search()
+            caller = caller_of(thread, call)
+            asked = _Asked(run, thread, caller.ledger, caller.history, query, page)
+            answer = asked.open(handle) if handle else asked.search(caller.shown)
             if answer is not None:
                 return answer
         if thread.unreachable:
             return "The archive cannot be reached now."
         return "There is no message with that handle in this conversation. Copy a handle as shown, or search by query."
     return "That could not be read. Try another handle or other words."
-
-
-def _asked(run: Run, thread: Thread, call: Mapping[str, Any], query: str, page: int) -> "_Asked":
-    """Where the graph has no state of ours, the conversation is that of the model which made the call."""
-    state = None if thread.state.windows else guest_state.callers_state(thread, call)
-    if state is None:
-        return _Asked(run, thread, thread.branch.ledger, thread.history(thread.branch), query, page)
-    thread.site, thread.state = replace(thread.site, owns_channel=False), state
-    ledger = next(iter(state.ledgers.values()))
-    return _Asked(run, thread, ledger, _history_of(thread, ledger), query, page)
 
 
 @dataclass(frozen=True)
@@ -62,13 +56,33 @@ class _Asked:
     query: str
     page: int
 
-    def search(self) -> str:
+    def search(self, shown: Ledger) -> str:
+        """In all that the request which `shown` describes did not show."""
         thread, knowledge, sought = self.thread, self.thread.services.knowledge, sought_in(self.thread, self.query)
+        in_view = {entry.key for entry in shown.live if not entry.evicted} - shown.views.keys()
+        in_view |= {item.entry.key for item in self.own.items[-1:] if role(item.message) == "assistant"}
+        unseen = replace(self.own, items=[item for item in self.own.items if item.entry.key not in in_view])
         similarity = knowledge.thread_similarity(thread.site) if thread.has_archive else None
-        hits = search_own(thread, self.own, self.ledger, sought, similarity, bulk=True)
-        hits += with_times(search_rest(self.own, thread.cache.passages, self.query), self.ledger.days)
-        hits += knowledge.hits(thread.site, sought)
-        return self._shown(best_first(hits), thread.site.handle)
+        hits = search_own(thread, unseen, self.ledger, sought, similarity, bulk=True)
+        rest = search_rest(unseen, thread.cache.passages, self.query)
+        hits = [
+            hit for hit in (*hits, *with_times(rest, self.ledger.days)) if hit.entry and hit.entry.key not in in_view
+        ]
+        hits += search_whole(self.own, self._piled_up(), self.query)
+        views = {key: "\n".join(strings([view.content, view.calls])) for key, view in shown.views.items()}
+
+        known = knowledge.hits(thread.site, sought)
+        if not any_relevant([hit for hit in known if hit.elsewhere], RELEVANT_TO_QUESTION):
+            known = [hit for hit in known if not hit.elsewhere]
+        found = best_first([*matching_lines(hits, sought, views), *known])
+        return self._shown(found, thread.site.handle, "outside what you can already see")
+
+    def _piled_up(self) -> list[Entry]:
+        """The system messages that a request may have left out."""
+        system = [item for item in self.own.items if role(item.message) == "system"]
+        size = sum(self.thread.counter.message(item.message) for item in system)
+        are_too_many = size > self.thread.settings.max_tokens * limits.SYSTEM_MESSAGES
+        return [item.entry for item in system[1:-1]] if are_too_many else []
 
     def open(self, handle: str) -> Any:
         """None if the handle names nothing."""
@@ -76,11 +90,20 @@ class _Asked:
         if found is None:
             return _lost(self.ledger.loss, handle)
         history, entry, said = found
+
+        def name(other: Entry) -> str:
+            if other == entry:
+                return handle
+            return self.thread.site.handle(other) if history is self.own else f"m{other.position}"
+
         if not self.query.strip():
-            return open_page(history, entry, handle, self.page, self._room, self.thread.count, self._unless_today(said))
-        if openable(history, entry) is None:
+            day = self._unless_today(said)
+            return open_page(history, entry, name, self.page, self._page_size, self._room, self.thread.count, day)
+        if (message := openable(history, entry)) is None:
             return None
-        return self._shown(search_whole(history, [entry], self.query), lambda _: handle)
+        reply = reply_before(history, entry) if role(message) == "tool" else None
+        hits = search_whole(history, [reply, entry] if reply else [entry], self.query)
+        return self._shown(matching_lines(hits, sought_in(self.thread, self.query), {}), name, f"in {handle}")
 
     def _find(self, handle: str) -> tuple[History, Entry, float | None] | None:
         """With the time at which it was said."""
@@ -104,7 +127,7 @@ class _Asked:
             return self.own, self.own.by_key().get(handle, Entry("", handle, 0))
         if short := _SHORT.fullmatch(handle):
             root = None if self.thread.site.owns_channel else self.run.root_ledger()
-            history = _history_of(self.thread, root) if root else self.own
+            history = history_of(self.thread, root) if root else self.own
             entry = history.find(int(short[1]))
         else:
             history, entry = self.own, self._by_long_handle(handle) if LONG_HANDLE.fullmatch(handle) else None
@@ -124,9 +147,17 @@ class _Asked:
             return ""
         return day_of(said, zone)
 
-    def _shown(self, hits: Sequence[Hit], handle: Handle) -> str:
+    def _shown(self, hits: Sequence[Hit], handle: Handle, where: str) -> str:
         zone = self.thread.settings.retrieval.zone
-        return show_hits(hits, self.query, self.page, self._room, self.thread.count, handle, zone)
+        if not hits:
+            return f"Nothing matches {where}. Try fewer or other words."
+        page = show_hits(hits, self.query, self.page, self._page_size, self.thread.count, handle, zone)
+        return page or "Nothing more matches."
+
+    @property
+    def _page_size(self) -> int:
+        """Such that a page is not shrunk when it arrives."""
+        return page_size(self.thread.settings.cap("newest", int(self._room * limits.NEVER_SHRUNK)))
 
     @property
     def _room(self) -> int:
@@ -144,11 +175,3 @@ def _lost(loss: Loss | None, handle: str) -> str | None:
 def plain(handle: str) -> str:
     """Without what a model may put around it."""
     return handle.strip().strip("\"'`[]#").lower()
-
-
-def _history_of(thread: Thread, ledger: Ledger) -> History:
-    """Of another node's branch: from the graph's own messages where those have its entries, or else the archive."""
-    evicted = read_chain(thread.archive, ledger.head, Chain()).entries if thread.archive else {}
-    chain = Chain({**evicted, **{entry.id_hash: entry for entry in ledger.live}})
-    at_hand = [Item(Entry(*one[:2], 0), message, one.wire) for message, one in identify_all(thread.messages).values()]
-    return History(thread.archive, chain, (), at_hand, thread.settings.our_tools, thread.redact)

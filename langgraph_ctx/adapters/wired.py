@@ -135,7 +135,7 @@ class Wiring:
         return all(name in self._guarded_tools for name in names if withheld(rules, name))
 
     def tool_node(self, tools: Sequence[Any], options: dict[str, Any]) -> ToolNode:
-        made = guarded(self._services.settings, ToolNode(tools, **options), self._ours.tools)
+        made = guarded(self._services, ToolNode(tools, **options), self._ours.tools)
         self._guarded_tools.update(made.tools_by_name)
         return made
 

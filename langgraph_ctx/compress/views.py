@@ -1,6 +1,7 @@
 """Shrinks one oversized message into a view: the content, and calls, that the model sees in its place."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from langgraph_ctx.messages.content import (
     kind_of,
     media_of,
     role,
+    strings,
     text_or_json,
     to_json,
     unwrapped,
@@ -38,6 +40,8 @@ from langgraph_ctx.support.text import printable
 SHORTENED = "[Shortened."
 ASKING = 300  # characters at each end of a request, where what is wanted of a pasted text is said
 ATTACHMENTS_NOTICE = 10  # tokens
+# What a view has in place of text: its notice, a gap, and the items left out of JSON.
+_MARKER = re.compile(r"\[Shortened\. [^\]\n]{1,80}+\]|\[… [^\]\n]{1,80}? left out\]|(?<=[\s,\[{])…\d++")
 Block = dict[str, Any]
 Shrinker = Callable[[int], str]  # the app's own strategy, given a limit; empty if there is none
 
@@ -90,6 +94,12 @@ def view_without(shown: BaseMessage, gone: Sequence[Block], pointer: str) -> Vie
     if all(kind_of(block) == "text" for block in blocks(rest)):
         return View(f"{notice['text']}\n{body_of(rest)}".rstrip())
     return View([notice, *map(plain, blocks(rest))])
+
+
+def markers_in(value: Any) -> list[re.Match[str]]:
+    """All that looks like a view's marker in a text, or in a call's arguments."""
+    likely = (text for text in strings(value) if "…" in text or SHORTENED in text)
+    return [marker for text in likely for marker in _MARKER.finditer(text)]
 
 
 def _not_shown(attachments: int) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from langchain_core.messages import BaseMessage
 from langgraph.store.base import PutOp
@@ -26,7 +26,8 @@ class LongText:
     speaker: str
     sizes: Sequence[int]  # of each piece, in tokens, estimated
     piece: Callable[[int], str | None]
-    has_media: bool
+    has_media: bool = False
+    call_id: str | None = None  # of the call that it answers, or "" if it is no result. Older rows do not say.
 
 
 def page_text(message: BaseMessage) -> str:
@@ -37,9 +38,17 @@ def long_text(message: BaseMessage, count: Count) -> LongText | None:
     """None for a message that is short enough to be counted whole."""
     if len(readable(message)) <= LONG:
         return None
-    pieces = list(split(page_text(message), PIECE))
-    sizes = [_estimate(piece, count) for piece in pieces]
-    return LongText(speaker(message), sizes, pieces.__getitem__, bool(media_of(message)))
+    text = in_pieces(page_text(message), count)
+    return replace(text, speaker=speaker(message), has_media=bool(media_of(message)), call_id=call_id_of(message))
+
+
+def in_pieces(text: str, count: Count) -> LongText:
+    pieces = list(split(text, PIECE))
+    return LongText("", [_estimate(piece, count) for piece in pieces], pieces.__getitem__)
+
+
+def call_id_of(message: BaseMessage) -> str:
+    return printable(str(vars(message).get("tool_call_id") or ""))
 
 
 def _estimate(piece: str, count: Count) -> int:
@@ -60,7 +69,7 @@ def long_text_ops(archive: Archive, key: str, message: BaseMessage, count: Count
         return []
     space = archive.space(PIECES)
     pieces = [put(space, f"{key}-{at}", text.piece(at), quotes=key) for at in range(len(text.sizes))]
-    return [*pieces, put(space, key, [text.speaker, text.sizes, text.has_media], quotes=key)]
+    return [*pieces, put(space, key, [text.speaker, text.sizes, text.has_media, text.call_id], quotes=key)]
 
 
 def stored_long_text(archive: Archive, key: str) -> LongText | None:
@@ -72,5 +81,5 @@ def stored_long_text(archive: Archive, key: str) -> LongText | None:
         text: str | None = archive.get(PIECES, [f"{key}-{at}"]).get(f"{key}-{at}")
         return text
 
-    name, sizes, has_media = listed
-    return LongText(name, sizes, piece, has_media)
+    name, sizes, *rest = listed
+    return LongText(name, sizes, piece, *rest)

@@ -1,73 +1,135 @@
-"""What the model's `ctx_recall` tool does: open a handle by page, or search."""
+"""What `ctx_recall` answers to a handle: a page of the message, and of a result's call with it."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import replace
-from datetime import tzinfo
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_openai_image_block
 
-from langgraph_ctx.memory.dates import dated
-from langgraph_ctx.memory.long_texts import LongText, long_text, long_text_ops, page_text, stored_long_text
-from langgraph_ctx.memory.recall_block import list_hits
-from langgraph_ctx.memory.thread_search import Hit, search_whole
+from langgraph_ctx.memory.long_texts import (
+    LONG,
+    LongText,
+    call_id_of,
+    in_pieces,
+    long_text,
+    long_text_ops,
+    page_text,
+    stored_long_text,
+)
 from langgraph_ctx.messages.attachments import document_text
-from langgraph_ctx.messages.content import media_of
+from langgraph_ctx.messages.content import calls, media_of, readable_call, role
 from langgraph_ctx.messages.entries import Entry, Handle
 from langgraph_ctx.messages.media import media_tokens
 from langgraph_ctx.messages.schemas import RECALL_TOOL
+from langgraph_ctx.messages.tags import defuse
 from langgraph_ctx.messages.tokens import Count
-from langgraph_ctx.search.passages import Passages, speaker, split
-from langgraph_ctx.search.words import keywords
+from langgraph_ctx.search.passages import speaker, split
 from langgraph_ctx.storage.archive import GONE
 from langgraph_ctx.storage.history import History
 from langgraph_ctx.storage.store import run
+from langgraph_ctx.support.text import printable
 
-LARGEST_PAGE = 4_096
 HEADER = 40  # tokens
 PARTS_OF_A_PAGE = 24  # a page of a long text is put together from parts of its limit over this, in characters
+SHARED_PAGE = 1 / 4  # a text up to this much of a page shares the first page of a long one
+LARGEST_STEP = 200  # messages
 
 Page = str | list[dict[str, Any]]
+Pages = list[Callable[[], str]]  # each is read only when it is asked for
 
 
-def page_size(room: int) -> int:
-    """Under a quarter of the room, so that a page is never shrunk, and in steps, so that pages keep their numbers."""
+def page_size(most: int) -> int:
+    """Up to `most`, in steps, so that pages keep their numbers while the room changes a little."""
     size = 64
-    while 2 * size <= min(room // 4, LARGEST_PAGE):
+    while 2 * size <= most:
         size *= 2
-    return size * 3 // 2 if size * 3 // 2 <= min(room // 4, LARGEST_PAGE) else size
+    return size * 3 // 2 if size * 3 // 2 <= most else size
 
 
 def open_page(
-    history: History, entry: Entry, handle: str, page: int, room: int, count: Count, day: str = ""
+    history: History, entry: Entry, handle: Handle, page: int, size: int, room: int, count: Count, day: str = ""
 ) -> Page | None:
     """None if the entry has no message that may be shown. `day` is when it was said, if not today."""
-    limit = page_size(room) - HEADER
     long = stored_long_text(history.archive, entry.key) if history.archive else None
     message = None
-    if long is None or (long.has_media and page == 1):
+    if long is None or long.call_id is None or (long.has_media and page == 1):
         message = openable(history, entry)
         if message is None:
             return None
-        long = long or _cut_up(history, entry, message, count)
+        long = long if long and long.call_id is not None else _cut_up(history, entry, message, count)
+    body: LongText | str
     if long:
-        name, (total, text) = long.speaker, _long_page(long, page, limit, count)
+        name, call_id, body = long.speaker, long.call_id or "", long
     else:
         assert message
-        pages = paginate(page_text(message), limit, count)
-        name, total, text = speaker(message), len(pages), "".join(pages[page - 1 : page])
-    if not 1 <= page <= total:
-        return f"{handle} has pages 1 to {total}."
+        name, call_id, body = speaker(message), call_id_of(message), page_text(message)
+    if name == "assistant":
+        pages = _pages(_results_line(history, entry, handle), body, size - HEADER, count)
+    else:
+        pages = _with_call(_call_text(history, entry, call_id), body, size - HEADER, count)
+    if not 1 <= page <= len(pages):
+        return f"{handle(entry)} has pages 1 to {len(pages)}."
     if day:
         name += f", {day}"
-    text = f"[{handle}, {name}, page {page} of {total}]\n{text}"
+    text = f"[{handle(entry)}, {name}, page {page} of {len(pages)}]\n{pages[page - 1]()}"
     media = [block for block in media_of(message) if not document_text(block)] if message and page == 1 else []
     if media and sum(media_tokens(block, count) for block in media) <= room // 2:
         return [{"type": "text", "text": text}, *map(_for_a_result, media)]
     return text
+
+
+def reply_before(history: History, entry: Entry) -> Entry | None:
+    """The reply that made the call, if the entry is a result."""
+    return next((other for other, answers in _beside(history, entry, -1) if answers is None), None)
+
+
+def _beside(history: History, entry: Entry, direction: int) -> Iterator[tuple[Entry, str | None]]:
+    """The messages up to the nearest reply, which has None, each with the id of the call that it answers."""
+    for distance in range(1, LARGEST_STEP if entry.position else 0):
+        if (other := history.find(entry.position + direction * distance)) is None:
+            continue
+        long = stored_long_text(history.archive, other.key) if history.archive else None
+        if long and long.call_id is not None and long.speaker != "assistant":
+            yield other, long.call_id
+            continue
+        for _, message in history.load([other]):
+            if role(message) == "assistant":
+                yield other, None
+                return
+            yield other, call_id_of(message)
+
+
+def _call_text(history: History, entry: Entry, call_id: str) -> str:
+    """Empty if there are no arguments to show."""
+    reply = reply_before(history, entry) if call_id else None
+    made = (call for _, message in history.load([reply] if reply else []) for call in calls(message))
+    call = next((call for call in made if printable(str(call["id"])) == call_id), None)
+    return defuse(printable(readable_call(call))) if call and call["args"] else ""
+
+
+def _results_line(history: History, reply: Entry, handle: Handle) -> str:
+    results = [handle(entry) for entry, answers in _beside(history, reply, 1) if answers]
+    return f"[results of its calls: {', '.join(results)}]\n" if results else ""
+
+
+def _with_call(call: str, result: LongText | str, limit: int, count: Count) -> Pages:
+    """The shorter goes first, so that the first page has something of both."""
+    if not call:
+        return _pages("", result, limit, count)
+    if isinstance(result, str) and len(call) > max(len(result), limit):
+        return _pages(f"{result}\n[its call]\n", in_pieces(call, count) if len(call) > LONG else call, limit, count)
+    return _pages(f"[its call]\n{call}\n[the result]\n", result, limit, count)
+
+
+def _pages(opening: str, body: LongText | str, limit: int, count: Count) -> Pages:
+    if isinstance(body, str):
+        return [partial(str, text) for text in paginate(opening + body, limit, count)]
+    if (taken := count(opening)) > limit * SHARED_PAGE:
+        return [*_pages("", opening, limit, count), *_long_pages(body, limit, count)]
+    first, *rest = _long_pages(body, limit - taken, count)
+    return [lambda: opening + first(), *rest]
 
 
 def _for_a_result(block: dict[str, Any]) -> dict[str, Any]:
@@ -89,17 +151,30 @@ def _cut_up(history: History, entry: Entry, message: BaseMessage, count: Count) 
     return long_text(message, count)
 
 
-def _long_page(long: LongText, page: int, limit: int, count: Count) -> tuple[int, str]:
-    """How many pages there are, and this one. Each piece has as many as its size calls for, evenly filled."""
-    ends = list(accumulate(math.ceil(size / limit) for size in long.sizes))
-    if not 1 <= page <= ends[-1]:
-        return ends[-1], ""
-    at = bisect_left(ends, page)
-    first = ends[at - 1] + 1 if at else 1
-    parts = list(split(long.piece(at) or GONE, max(limit // PARTS_OF_A_PAGE, 8)))
-    before = list(accumulate(map(count, parts), initial=0))
-    share = before[-1] / (ends[at] - first + 1)
-    return ends[-1], "".join(part for part, used in zip(parts, before, strict=False) if used // share == page - first)
+def _long_pages(long: LongText, limit: int, count: Count) -> Pages:
+    """Evenly filled, by the pieces' estimated sizes. Only a piece that two pages share is counted."""
+    starts = list(accumulate(long.sizes, initial=0))
+    total = math.ceil(starts[-1] / limit)
+
+    def page_at(tokens: float) -> int:
+        return min(int(tokens * total / starts[-1]), total - 1)
+
+    def parts_on(page: int, at: int) -> list[str]:
+        first, last = page_at(starts[at]), page_at(starts[at + 1])
+        if not first <= page <= last:
+            return []
+        piece = long.piece(at) or GONE
+        if first == last:
+            return [piece]
+        parts = list(split(piece, max(limit // PARTS_OF_A_PAGE, 8)))
+        before = list(accumulate(map(count, parts), initial=0))
+        places = (starts[at] + long.sizes[at] * used / before[-1] for used in before)
+        return [part for part, place in zip(parts, places, strict=False) if page_at(place) == page]
+
+    def read(page: int) -> str:
+        return "".join(part for at in range(len(long.sizes)) for part in parts_on(page, at))
+
+    return [partial(read, page) for page in range(total)]
 
 
 def paginate(text: str, limit: int, count: Count) -> list[str]:
@@ -119,31 +194,3 @@ def paginate(text: str, limit: int, count: Count) -> list[str]:
         pages[-1].append(piece)
         left -= size
     return ["".join(page) for page in pages]
-
-
-def search_rest(history: History, passages: Passages, query: str) -> list[Hit]:
-    """Hits in the messages that are too long or too old to be indexed whole."""
-    return search_whole(history, [entry for entry in history.entries() if entry.key in passages.partial], query)
-
-
-def show_hits(hits: Sequence[Hit], query: str, page: int, room: int, count: Count, handle: Handle, zone: tzinfo) -> str:
-    today, hits = dated(hits, zone)
-    limit = page_size(room) - HEADER
-    pieces = [_within(hit, query, limit - 16, count) for hit in hits]
-    text = ""
-    for _ in range(min(max(page, 1), len(pieces) + 1)):
-        text, shown = list_hits(pieces, limit, count, handle)
-        texts = {hit.text for hit in shown}
-        pieces = [hit for hit in pieces if hit.text not in texts]
-    if not text:
-        return "Nothing more matches." if page > 1 else "Nothing matches. Try other words."
-    return today + text + (f"\n[{len(pieces)} more matches on page {max(page, 1) + 1} and after]" if pieces else "")
-
-
-def _within(hit: Hit, query: str, limit: int, count: Count) -> Hit:
-    """In a small window a passage can be longer than a page: give the part with most of the query's words."""
-    if count(hit.text) <= limit:
-        return hit
-    terms = keywords(query)
-    parts = paginate(hit.text, max(limit * 3 // 4, 8), count)
-    return replace(hit, text=max(parts, key=lambda part: sum(term in part.lower() for term in terms)))

@@ -3,19 +3,19 @@
 import math
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from langgraph_ctx.memory.talk_pages import Place
 from langgraph_ctx.memory.thread_index import update_index
-from langgraph_ctx.messages.content import readable, role
+from langgraph_ctx.messages.content import readable
 from langgraph_ctx.messages.entries import Entry
 from langgraph_ctx.search.languages import terms
 from langgraph_ctx.search.passages import Passage, Passages, speaker, split
 from langgraph_ctx.search.questions import ends_with_question_mark
 from langgraph_ctx.search.ranking import Blend, Similarity, relevance
-from langgraph_ctx.search.word_index import WordIndex
+from langgraph_ctx.search.word_index import Match, WordIndex
 from langgraph_ctx.storage.history import History
 from langgraph_ctx.storage.volumes import VolumeRows
 from langgraph_ctx.support.text import printable
@@ -25,6 +25,7 @@ LENT = {-4: 0.1, -3: 0.1, -2: 0.25, -1: 0.25, 0: 1.0, 1: 0.45, 2: 0.25, 3: 0.1, 
 VECTOR_WEIGHT = 0.8
 QUESTION = 0.3  # of its score, for a turn that only asks
 BEST_BY_WORDS = 0.9  # its least score: a lone exact match must not be lost among runs of vague ones
+CLOSE_IN_MEANING = 0.35  # a cosine
 MAX_HITS = 200
 LISTED_REPLY, LISTED_STEP = 0.5, 0.001  # the score of a reply in a list, and what each place further down costs
 _SENTENCE_END = re.compile(r"[.!]\s|[。！\n].")
@@ -44,6 +45,7 @@ class Hit:
     correction: bool = False  # of a memory that the window shows
     time: float | None = None  # when it was said
     elsewhere: Place | None = None  # in another of the user's threads
+    by_meaning: bool = False  # it is close to the query, whatever its words
 
 
 def best_first(hits: Iterable[Hit]) -> list[Hit]:
@@ -77,10 +79,12 @@ def search_thread(
     cosines = dict(zip(turns, found, strict=True)) if found is not None else {}
     questions = {row for row in turns if only_asks(rows[row].text)}
     scores = _scores(turns, {row: match.score for row, match in matches.items()}, cosines, questions)
-    return [
-        _hit(rows[row], entries[rows[row].key], row, scores[row], relevance(matches.get(row), cosines.get(row, 0.0)))
-        for row in sorted(scores, key=lambda row: (-scores[row], -row))[:MAX_HITS]
-    ]
+    hits = []
+    for row in sorted(scores, key=lambda row: (-scores[row], -row))[:MAX_HITS]:
+        cosine = cosines.get(row, 0.0)
+        hit = _hit(rows[row], entries[rows[row].key], row, scores[row], relevance(matches.get(row), cosine))
+        hits.append(replace(hit, by_meaning=True) if cosine >= CLOSE_IN_MEANING else hit)
+    return hits
 
 
 def list_thread(
@@ -154,26 +158,32 @@ def _hit(passage: Passage, entry: Entry, place: int, score: float, bearing: floa
 
 def search_whole(history: History, entries: Sequence[Entry], query: str) -> list[Hit]:
     """Reads these messages from end to end: for one handle, and for what the index holds only in part."""
-    sought = [term.letters for term in terms(query)]
     phrase = query.strip().lower()
-    found = sorted(_containing(history, entries, sought or [phrase]), key=lambda row: -row[0])[: 10 * MAX_HITS]
+    sought = [term.letters for term in terms(query)] or [phrase]
+    found = sorted(_containing(history, entries, sought), key=lambda row: -row[0])[: 10 * MAX_HITS]
     index = WordIndex()
     index.add(enumerate(passage.text for _, _, passage, _ in found))
     matches = index.search(query)
     best = max((match.score for match in matches.values()), default=1.0)
     hits = []
     for row, (share, entry, passage, place) in enumerate(found):
-        score = matches[row].score / best if row in matches else 0.0
-        hits.append(_hit(passage, entry, place, (score + share + (phrase in passage.text.lower())) / 2, share))
+        match = matches.get(row, Match())
+        score = (match.score / best + share + (phrase in passage.text.lower())) / 2
+        hits.append(_hit(passage, entry, place, score, max(share, match.coverage)))
     return best_first(hits)[:MAX_HITS]
 
 
 def _containing(
     history: History, entries: Sequence[Entry], sought: list[str]
 ) -> Iterator[tuple[float, Entry, Passage, int]]:
+    """Each passage that has any of the terms, with its share of them. A rare term counts for more."""
+    found, read = [], 0
     for entry, message in history.load(entries):
-        if role(message) != "system" and not history.is_ours(message):
-            for place, piece in enumerate(split(printable(readable(message)))):
-                lowered = piece.lower()
-                if present := sum(term in lowered for term in sought):
-                    yield present / len(sought), entry, Passage(entry.key, speaker(message), piece, False), place
+        for place, piece in enumerate(() if history.is_ours(message) else split(printable(readable(message)))):
+            lowered, read = piece.lower(), read + 1
+            if present := [term for term in sought if term in lowered]:
+                found.append((present, entry, Passage(entry.key, speaker(message), piece, False), place))
+    holders = Counter(term for present, *_ in found for term in present)
+    weights = {term: math.log(1 + read / max(holders[term], 1)) for term in sought}
+    for present, entry, passage, place in found:
+        yield sum(weights[term] for term in present) / sum(weights.values()), entry, passage, place

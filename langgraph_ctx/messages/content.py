@@ -204,10 +204,12 @@ def readable(message: BaseMessage) -> str:
     lines = [body_of(message), documents_of(message)]
     if legacy := legacy_call(message):
         lines.append(f"{legacy.get('name')}({legacy.get('arguments')})")
-    for call in calls(message):
-        arguments = (f"{k}={text_or_json(v)}" for k, v in call["args"].items())
-        lines.append(f"{call['name']}({', '.join(arguments)})")
-    return "\n".join(filter(None, lines))
+    return "\n".join(filter(None, [*lines, *map(readable_call, calls(message))]))
+
+
+def readable_call(call: Any) -> str:
+    arguments = (f"{name}={text_or_json(value)}" for name, value in call["args"].items())
+    return f"{call['name']}({', '.join(arguments)})"
 
 
 def wire_hash(message: BaseMessage) -> str:

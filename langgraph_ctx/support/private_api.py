@@ -251,6 +251,8 @@ def widened(builder: Builder, schema: type) -> Builder:
 
 # Tool nodes
 
+_WRAPPERS = "ctx_wrappers"  # an attribute of a tool node
+
 
 def with_tools(tool_node: "ToolNode", tools: Sequence[Any]) -> "ToolNode":
     """A copy with more tools, and with the same error handling, wrappers and subclass."""
@@ -266,16 +268,22 @@ def with_tools(tool_node: "ToolNode", tools: Sequence[Any]) -> "ToolNode":
 
 
 def wrap_tools(tool_node: "ToolNode", wrap: Callable[..., Any], awrap: Callable[..., Any]) -> None:
-    """Adds a wrapper inside the node's own, so that it sees each call as it is finally made."""
+    """Adds a wrapper inside the node's own, so that it sees each call as it is finally made.
 
-    def inside(outer: Any, inner: Callable[..., Any]) -> Any:
-        return inner if outer is None else lambda request, run: outer(request, lambda final: inner(final, run))
+    It is not one of the node's `wrap_tool_call`, with which a node handles errors that it was told to raise.
+    """
 
-    with _needed_for("Withholding tools in a ToolNode"):
-        own, aown = tool_node._wrap_tool_call, tool_node._awrap_tool_call
-    tool_node._wrap_tool_call = inside(own, wrap)
-    if aown or not own:  # with only a sync wrapper, the node uses that in async runs too
-        tool_node._awrap_tool_call = inside(aown, awrap)
+    def inside(wrapper: Callable[..., Any], execute: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda request, *rest: wrapper(request, lambda final: execute(final, *rest))
+
+    wrappers = (*getattr(tool_node, _WRAPPERS, ()), (wrap, awrap))  # a copy has those of its original
+    setattr(tool_node, _WRAPPERS, wrappers)
+    with _needed_for("Checking calls in a ToolNode"):
+        for at, name in enumerate(("_execute_tool_sync", "_execute_tool_async")):
+            execute = getattr(type(tool_node), name).__get__(tool_node)
+            for pair in reversed(wrappers):
+                execute = inside(pair[at], execute)
+            setattr(tool_node, name, execute)
 
 
 # Models and stores
