@@ -176,14 +176,15 @@ def test_a_thread_forks_at_an_earlier_checkpoint_and_the_first_branch_stays_whol
 @pytest.mark.parametrize("name", OUTERMOST)
 def test_old_handles_open_and_so_does_all_of_a_shortened_result(thaw, name):
     app = thaw(name)
-    assert app.read_whole("m5") == filler(0) and app.read_whole("m25") == filler(7)
-    assert app.read_whole("m35") == filler("year", 130)
+    assert app.read_whole("m5") == f"[its call]\nlook(what=0)\n[the result]\n{filler(0)}"
+    assert app.read_whole("m25").endswith(filler(7))
+    assert app.read_whole("m35").endswith(filler("year", 130))
     app.check()
 
 
 def test_the_long_handles_of_a_subgraph_open(thaw):
     app = thaw("subgraph")
-    assert app.read_whole("m013927536") == filler(3) and app.read_whole("m007961169") == ASK_FIRST
+    assert app.read_whole("m013927536").endswith(filler(3)) and app.read_whole("m007961169") == ASK_FIRST
 
 
 @pytest.mark.parametrize("name", ALL)

@@ -5,8 +5,9 @@ import re
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import ToolNode, tools_condition
 
 from langgraph_ctx import ContextEngineer, Provider
 from langgraph_ctx.testing import tool_call
@@ -121,6 +122,32 @@ def test_a_marker_that_the_users_file_has_goes_through(tmp_path):
     assert saving(tmp_path, lambda view: opening, document=opening + filler("doc", 400))[0] == [opening]
 
 
+@pytest.mark.parametrize("guest", ["subgraph", "bind"])
+def test_a_guests_copied_marker_is_not_written(tmp_path, guest):
+    saved = []
+
+    @tool
+    def save(text: str) -> str:
+        """Save a text."""
+        saved.append(text)
+        return "Saved."
+
+    def copy(request):
+        return tool_call("save", text=request.messages[-2].tool_calls[0]["args"]["text"])
+
+    app = App(tmp_path, [tool_call("save", text=filler("doc", 400)), copy], tools=[save], saver=False, max_tokens=3_000)
+    builder = StateGraph(MessagesState).add_edge(START, "agent")
+    if guest == "subgraph":
+        builder.add_node("agent", app.graph)
+    else:
+        bound = app.engineer.bind(app.model, [save])
+        builder.add_node("agent", lambda state: {"messages": [bound.invoke(state["messages"])]})
+        builder.add_node("tools", app.engineer.tool_node([save]))
+        builder.add_conditional_edges("agent", tools_condition).add_edge("tools", "agent")
+    builder.compile(InMemorySaver()).invoke({"messages": ["Save it twice."]}, app.config())
+    assert saved == [filler("doc", 400)] and re.search(r"Not run.* m\d{9}", app.requests[-1].messages[-1].text)
+
+
 def test_a_guarded_tool_node_raises_what_it_was_told_to_raise(tmp_path):
     @tool
     def broken() -> str:
@@ -130,7 +157,7 @@ def test_a_guarded_tool_node_raises_what_it_was_told_to_raise(tmp_path):
     builder = StateGraph(MessagesState).add_node("agent", lambda state: {"messages": [tool_call("broken")]})
     builder.add_node("tools", ToolNode([broken, look], handle_tool_errors=ValueError))
     builder.add_edge(START, "agent").add_edge("agent", "tools")
-    graph = ContextEngineer(2_000, storage=tmp_path).attach(builder, "agent").compile(App(tmp_path).saver)
+    graph = ContextEngineer(2_000, storage=tmp_path).attach(builder, "agent").compile(InMemorySaver())
     with pytest.raises(KeyError):
         graph.invoke({"messages": ["Go."]}, {"configurable": {"thread_id": "t"}})
 

@@ -139,9 +139,12 @@ def test_turns_carry_their_day_and_a_day_finds_them(tmp_path, at):
 
 def test_turns_from_before_the_thread_was_ours_are_given_no_date(tmp_path, at):
     at(THURSDAY)
-    app = App(tmp_path, [tool_call("ctx_recall", query="hedge")])
-    app.say([HumanMessage("The hedge needs trimming."), AIMessage("Yes."), HumanMessage("Look it up.")])
-    assert "m1 user: The hedge needs trimming." in app.seen and "m3 user (2026-03-12): Look it up." in app.seen
+    app = App(tmp_path, [*["Noted."] * 14, tool_call("ctx_recall", query="hedge")])
+    app.say([HumanMessage("Plan my garden."), AIMessage("The hedge needs trimming."), HumanMessage("Go on.")])
+    app.say("Trim the hedge, then.")
+    chat(app, 13)
+    found = app.requests[-1].messages[-1].text
+    assert "m2 assistant: The hedge needs trimming." in found and "m5 user (2026-03-12): Trim the hedge" in found
 
 
 def test_days_are_those_of_the_time_zone(tmp_path, at):
