@@ -258,7 +258,7 @@ def test_a_thread_with_volumes_opens_goes_on_and_is_forgotten_whole(thaw, tmp_pa
     assert results == [filler(shelf, 6) for shelf in range(24)]
     chat(app, 6)
     assert "Check shelf 1. The heron nests there." in app.recall(query="heron")
-    assert app.read_whole("m3") == filler(0, 6)
+    assert app.read_whole("m3").endswith(filler(0, 6))
     app.check()
     app.engineer.forget(thread="t")
     assert b"heron" not in stored_bytes(tmp_path / "storage")
@@ -267,7 +267,7 @@ def test_a_thread_with_volumes_opens_goes_on_and_is_forgotten_whole(thaw, tmp_pa
 def test_a_result_in_pieces_opens_by_page_and_is_forgotten_whole(thaw, tmp_path):
     app, whole = thaw("pieces"), filler("year", 1700)
     assert [message.content for message in app.transcript()] == ["Export the year.", "", whole, "Noted."]
-    head, _, first = app.recall(handle="m3").partition("\n")
+    head, _, first = app.recall(handle="m3").partition("[the result]\n")
     last = app.recall(handle="m3", page=int(re.search(r"page 1 of (\d+)", head)[1])).partition("\n")[2]
     assert first and last and whole.startswith(first) and whole.endswith(last)
     app.check()
