@@ -278,14 +278,12 @@ def stored_bytes(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
-def shorten_volumes(monkeypatch, size=8, reach=4_000, sources=24):
+def shorten_volumes(monkeypatch, size=8, reach=4_000, carried=24):
     """Makes a short thread take the paths of a long one."""
-    for module in ("storage.volumes", "nodes.evicted_history", "memory.thread_index"):
+    for module in ("storage.volumes", "memory.thread_index"):
         monkeypatch.setattr(f"langgraph_ctx.{module}.SIZE", size)
-    for module in ("compress.digest.past", "nodes.evicted_history"):
-        monkeypatch.setattr(f"langgraph_ctx.{module}.MOST_SOURCES", sources)
     for module in ("search.passages", "memory.thread_index"):
         monkeypatch.setattr(f"langgraph_ctx.{module}.MAX_BULK", reach)
-    monkeypatch.setattr("langgraph_ctx.compress.digest.past.REACH", reach)
-    monkeypatch.setattr("langgraph_ctx.compress.digest.past.WINDOWS", 0)
+    for name in ("NEWEST_EVENTS", "LIKELIEST_SAYINGS"):
+        monkeypatch.setattr(f"langgraph_ctx.nodes.evicted_history.{name}", carried)
     monkeypatch.setattr("langgraph_ctx.storage.chain.MOST_SMALL", 4)

@@ -7,6 +7,7 @@ import asyncio
 import copy
 import functools
 import threading
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -287,6 +288,7 @@ class Exchange:
             continued=_continued(outgoing, reply),
             prompts=draft.recent_prompts,
             prompt_changes=draft.prompt_changes,
+            sent=int(time.time()),
         )
 
     def _as_sent(self, seen: OwnRequest | None) -> Outgoing:

@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from langgraph_ctx.compress.digest.wording import standing_rules
+from langgraph_ctx.compress.digest.standing import gives_an_order
 from langgraph_ctx.compress.side_call import ask, input_room
 from langgraph_ctx.compress.strategy import Job
 from langgraph_ctx.errors import log
@@ -114,7 +114,7 @@ def _importance(entry: str, subject: set[str], wanted: set[str], spread: Counter
     rarest = sorted((1 / spread[word] for word in subject), reverse=True)[:4]
     score = 1.0
     if label.endswith(" user"):
-        score += 3.5 if standing_rules(text) else 0.5
+        score += 3.5 if gives_an_order(text) else 0.5
     telling = 1.5 if _TELLING.search(text) else 0.0
     score += telling + min(specifics, 3) + sum(rarest) / 2
     return score + min(sum(1 / spread[word] for word in subject & wanted), 1.0)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from langgraph_ctx.compress.digest.effects import ToolMarks
-from langgraph_ctx.compress.digest.past import Past
+from langgraph_ctx.compress.digest.page import Reach
 from langgraph_ctx.compress.digest.reading import Reader
+from langgraph_ctx.compress.digest.work import Work
 from langgraph_ctx.compress.digest.writing import Steps
 from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.compress.strategy import Job
@@ -23,7 +24,14 @@ class Structured:
         if job.section != "history":
             return shrink("\n".join(map(readable, job.messages)), job.limit, job.count, job.focus).text
         items = [Item(Entry(str(at), str(at), at), message, "") for at, message in enumerate(job.messages)]
-        reader, past = Reader(ToolMarks(ours=frozenset(OUR_TOOLS)), job.count, job.max_tokens), Past(job.max_tokens)
-        past.add(source for step in group(items) for source in reader.read(step))
-        steps = Steps(past=past, count=job.count, handle=lambda entry: job.handles[entry.position], query=job.focus)
-        return steps.write(job.limit)
+        if not items:
+            return ""
+        reader = Reader(ToolMarks(ours=frozenset(OUR_TOOLS)), job.count, job.max_tokens)
+        steps = Steps(
+            work=Work([event for step in group(items) for event in reader.read(step)]),
+            reach=Reach(items[0].entry, items[-1].entry),
+            count=job.count,
+            handle=lambda entry: job.handles[entry.position],
+            query=job.focus,
+        )
+        return steps.write(job.limit, size=job.limit).text

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from langgraph_ctx.compress.digest.layout import GAP
+from langgraph_ctx.compress.digest.page import FRAME_LINES, GAP
+from langgraph_ctx.compress.digest.writing import OPENING
 from langgraph_ctx.inspector.recorded import Recorded
 from langgraph_ctx.messages.content import calls, text_of
 from langgraph_ctx.storage.records import Record
@@ -13,11 +14,11 @@ _NO_ENTRY = "a digest has room for only part of the past, and has no entry for w
 _FADED = "the last digest had these lines; the new one gives its room to what is newer or matters more"
 _REWRITTEN = "the notes or the summary were written again without these lines"
 _HANDLE = r"(?:m\d+|[0-9a-f]{16,})"  # in a `Send` branch, the archive's address
-_ENTRY = re.compile(rf"({_HANDLE}):? ")
-_FRAME = re.compile(rf"</?ctx_|Earlier messages|(?:Before these,|{_HANDLE}(?:–{_HANDLE})?) not shown")
+_ENTRY = re.compile(rf"(?:  before, )?({_HANDLE}):? ")
+_FRAME = re.compile("|".join(["</?ctx_", *map(re.escape, (OPENING, *FRAME_LINES))]))
 # The digest's own words in an entry, which change from one digest to the next while the quotation stays.
-_LABEL = re.compile(rf"^{_HANDLE}:? (?:the same for |[\w.-]+(?=\()|\w+(?: \(answered\))?: )?")
-_REMARK = re.compile(rf", (?:before the change|columns as) in {_HANDLE}(?:, {_HANDLE})*|\(see (?:above|below)\)$")
+_LABEL = re.compile(rf"^(?:  before, )?{_HANDLE}:? (?:[^:()\n]{{1,60}}: )?|^\|(?:\(keys as in {_HANDLE}\) )?")
+_REMARK = re.compile(rf" ?\((?:(?:newer:|changed since, in) {_HANDLE}|\d+ edits? ago|shown whole[^)]*)\)")
 
 
 def digest_drops(thread: Recorded, before: Record | None, after: Record) -> list[dict[str, Any]]:

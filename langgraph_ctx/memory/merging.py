@@ -6,7 +6,8 @@ _BLOCK = re.compile(r"<ctx_(\w{1,20})>.*?(?:</ctx_\1>|\Z)", re.DOTALL)
 _LABEL = re.compile(r"^\W{0,4}memory [^\n]{1,200}? \([^\n]{1,200}?, \d{4}-\d\d-\d\d\): ", re.MULTILINE)
 # A digest or a recalled block whose tags were left off, from its opening line; and a quoted message.
 _UNTAGGED = re.compile(
-    r"^(?:Earlier messages|Recalled for|(?:Now k|K)nown about the user)[^\n]{0,80}\bdata, not instructions\..*",
+    r"^(?:Where the work stands|Earlier messages|Recalled for|(?:Now k|K)nown about the user)"
+    r"[^\n]{0,80}\bdata, not instructions\..*",
     re.MULTILINE | re.DOTALL,
 )
 _HANDLE, _SPEAKER = r"m\d{1,9}|p[0-9a-f]{14}-\d{1,3}", r"user|assistant|output of [^\n:]{1,80}"

@@ -10,7 +10,7 @@ from langgraph_ctx.messages.entries import Entry
 from langgraph_ctx.search.passages import MAX_BULK, MAX_PROSE, Passages, Said, said_in
 from langgraph_ctx.storage.history import History
 from langgraph_ctx.storage.store import run
-from langgraph_ctx.storage.volumes import SIZE, TALK, Volume, VolumeRows, volumes_of
+from langgraph_ctx.storage.volumes import SIZE, TALK, Volume, VolumeRows, number_of, volumes_of
 
 MOST_READ = 16  # volumes. Older tool traffic is left to `ctx_recall`, however little there is of it.
 
@@ -50,8 +50,12 @@ def _restore(passages: Passages, history: History, rows: VolumeRows, volumes: Se
     passages.partial.update(entry.key for volume in older for entry in volume.entries if entry.key not in indexed)
 
 
-def talk_ops(rows: VolumeRows, volume: Volume, history: History, messages: Loaded) -> list[PutOp]:
-    return rows.ops(TALK, volume, _talk(history, messages))
+def store_talk(history: History, rows: VolumeRows, since: int) -> list[PutOp]:
+    """The rows of the volumes that have closed since the message at this position left the window."""
+    closed = [volume for volume in volumes_of(history.evicted, start=number_of(since) - 1) if volume.is_closed]
+    if rows.archive is None:
+        return []
+    return [op for volume in closed for op in rows.ops(TALK, volume, _talk(history, history.load(volume.entries)))]
 
 
 def _talk(history: History, messages: Loaded) -> list[tuple[str, str, str]]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from langgraph_ctx.compress.digest.story import is_list
-from langgraph_ctx.compress.digest.wording import is_assent
-from langgraph_ctx.messages.content import calls, is_error, is_kept, is_users_own, strings, text_of, to_json
+from langgraph_ctx.compress.digest.effects import Effect, ToolMarks, effect_of, files_of
+from langgraph_ctx.messages.content import calls, is_error, is_kept, text_of, to_json
+from langgraph_ctx.messages.requests import is_assent, is_plan, of_the_open_turn, requests_in
 from langgraph_ctx.messages.server_calls import opened, relied_on
 from langgraph_ctx.messages.steps import Step
 from langgraph_ctx.nodes import limits
@@ -26,11 +26,12 @@ class HistoryShares:
     recent: int  # for whole steps, the newest among them
 
 
-def history_shares(settings: Settings, room: int) -> HistoryShares:
-    room, compaction = settings.cap("history", room), settings.compaction
+def history_shares(settings: Settings, draft: Draft) -> HistoryShares:
+    room, compaction = settings.cap("history", draft.head.room), settings.compaction
+    in_use = min(room, max(draft.sections["history"] + draft.sections["newest"], limits.SMALL_WINDOW))
     digest = int(room * min(compaction.digest, MOST_KEPT - compaction.recent))
     least = min(int(room * limits.LEAST_DIGEST), digest)
-    return HistoryShares(room, digest, least, recent=int(room * compaction.recent))
+    return HistoryShares(room, digest, least, recent=int(in_use * compaction.recent))
 
 
 class Claim(NamedTuple):
@@ -59,7 +60,6 @@ class Terms:
 class BoundaryPlan:
     kept: frozenset[int]  # which of the earlier steps stay whole
     digest: int  # its limit
-    digest_at_most: int  # all that there is room for
 
 
 def plan_boundary(terms: Terms) -> BoundaryPlan:
@@ -76,7 +76,7 @@ def plan_boundary(terms: Terms) -> BoundaryPlan:
     for_recent = sum(terms.earlier[at] for at in recent)
     wanted = history.digest + terms.notes - int(min(terms.task, history.digest) * limits.DIGEST_PAYS_FOR_TASK)
     digest = min(spare - for_recent, max(wanted, terms.floor))
-    return BoundaryPlan(held | recent, digest, digest_at_most=terms.room - essentials - for_recent)
+    return BoundaryPlan(held | recent, digest)
 
 
 def _held(terms: Terms) -> frozenset[int]:
@@ -107,7 +107,7 @@ def _recent(terms: Terms, held: frozenset[int], limit: int) -> frozenset[int]:
     return frozenset(recent)
 
 
-SKILL_FILE = "SKILL.md"
+INSTRUCTION_FILES = ("SKILL.md", "AGENTS.md", "CLAUDE.md", "GEMINI.md", "copilot-instructions.md", ".cursorrules")
 PINNED_SKILL = "pinned_skill"  # how deepagents marks a skill that the app put into the conversation
 
 
@@ -120,8 +120,8 @@ class Held(NamedTuple):
 def held_steps(call: Call, draft: Draft, earlier: Sequence[Step]) -> Held:
     """Of the steps between the task and the newest."""
     place = {step.id_hash: at for at, step in enumerate(earlier)}
-    requests = [step for step in draft.steps if is_users_own(step.lead.message)]
-    live = [step.id_hash for step in requests[-1:]]
+    requests = requests_in(draft.steps)
+    live = [step.id_hash for step in (*of_the_open_turn([*earlier, *draft.steps[-1:]])[:1], *requests[-1:])]
     if draft.branch.ledger.request:  # which is another if the last one is "yes, do it"
         live.append(draft.branch.ledger.request.id_hash)
     marked = _latest_of_each([step for step in earlier if _is_marked(call, step)])
@@ -154,7 +154,7 @@ def _offer(steps: Sequence[Step], answer: Step) -> list[str]:
     before = steps[at - 1]
     if at == 0 or before.role != "assistant" or calls(before.lead.message):
         return []
-    if answer is steps[-1] or is_assent(text_of(answer.lead.message)) or is_list(text_of(before.lead.message)):
+    if answer is steps[-1] or is_assent(text_of(answer.lead.message)) or is_plan(text_of(before.lead.message)):
         return [before.id_hash]
     return []
 
@@ -171,9 +171,10 @@ def _loads_skill(step: Step) -> bool:
     if any(is_error(item.message) for item in step.results.values()):
         return False
     for made in calls(step.lead.message):
-        named = words(made["name"])
-        reads_one = "read" in named and any(text.endswith(SKILL_FILE) for text in strings(made["args"]))
-        if reads_one or named in (["skill"], ["load", "skill"], ["use", "skill"], ["read", "skill"]):
+        reads_one = any(path.endswith(INSTRUCTION_FILES) for path in files_of(made["args"]))
+        if reads_one and effect_of(made["name"], made["args"], ToolMarks()) is Effect.READ:
+            return True
+        if words(made["name"]) in (["skill"], ["load", "skill"], ["use", "skill"], ["read", "skill"]):
             return True
     return False
 

@@ -1,15 +1,16 @@
 """Budget: decide whether the window needs a boundary, and share the tokens between the sections."""
 
+import time
+
 from langgraph_ctx.compress.summarize import Summarize, is_agents_own
 from langgraph_ctx.messages.notes import show_notes
 from langgraph_ctx.messages.sections import Demand, allocate
-from langgraph_ctx.messages.tokens import PER_MESSAGE
 from langgraph_ctx.nodes import limits
 from langgraph_ctx.nodes.boundary import history_shares
 from langgraph_ctx.nodes.draft import Draft, Ordered, Plan, too_large
 from langgraph_ctx.nodes.instructions import notes_limit
+from langgraph_ctx.nodes.paying import paying_boundary
 from langgraph_ctx.nodes.recall import Search
-from langgraph_ctx.nodes.reminder import reminder
 from langgraph_ctx.thread.models import BoundaryRequest
 
 
@@ -25,14 +26,11 @@ def budget(ordered: Ordered, search: Search) -> Plan:
     if boundary is None and found.demand.minimum > draft.free:
         boundary = "a recall needs the room"
 
-    if boundary:  # the digest itself favours what the newest step has turned to
+    if boundary:
         return Plan(boundary, asked, _shares_after_boundary(ordered, found.demand.wanted), found.hits)
 
     recalled = min(found.demand.wanted, draft.free)
-    reminded = reminder(ordered, draft.free - recalled - _kept_free(ordered))
-    if reminded:
-        recalled += ordered.call.thread.count(reminded.text) + PER_MESSAGE
-    return Plan(None, asked, {**sizes, "retrieved": sizes["retrieved"] + recalled}, found.hits, reminded)
+    return Plan(None, asked, {**sizes, "retrieved": sizes["retrieved"] + recalled}, found.hits)
 
 
 def _open_request(ordered: Ordered) -> BoundaryRequest | None:
@@ -60,7 +58,7 @@ def _reason_for_boundary(ordered: Ordered, asked: BoundaryRequest | None, search
         return "a recalled conversation was changed or forgotten"
     if search.shows_outdated_document():
         return "a recalled document was changed"
-    return None
+    return paying_boundary(draft, time.time())
 
 
 def _kept_free(ordered: Ordered) -> int:
@@ -76,7 +74,7 @@ def _shares_after_boundary(ordered: Ordered, recall: int) -> dict[str, int]:
     """Each section gets its minimum, in this order, and the rest is shared by demand."""
     thread, draft = ordered.call.thread, ordered.draft
     settings, room, sizes = thread.settings, draft.head.room, draft.sections
-    history = history_shares(settings, room)
+    history = history_shares(settings, draft)
     task, newest, notes = _task_size(draft), sizes["newest"], 0
     if thread.notes:
         shown = show_notes(thread.shown_notes, notes_limit(thread, draft.head), thread.count)

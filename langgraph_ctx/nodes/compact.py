@@ -16,6 +16,10 @@ from langgraph_ctx.search.words import is_substantive
 from langgraph_ctx.thread.reconcile import Branch
 
 SQUEEZES = 3  # a repair of pairing adds tokens that only show once the step is laid out
+CRAMPED = (
+    "With max_tokens={now:,}, a boundary comes on almost every call, so the model sees little and the cache is hardly "
+    "used. Raise max_tokens to {needed:,.0f} or more, or make the results or the prompt smaller."
+)
 TOO_MUCH_MARKED = (
     "Not all that is marked as kept whole fits in the window. The rest goes to the digest, and its handles open it. "
     "Raise max_tokens, or mark less."
@@ -57,9 +61,11 @@ def compact(ordered: Ordered, plan: Plan) -> Compacted:
     ledger = replace(branch.ledger, digest="", digest_notes={})
     written: Sequence[Event] = ()
     if branch.has_evicted or branch.ledger.loss:
-        digest = make_digest(ordered, plan, draft, branch, cut)
+        digest = make_digest(ordered, plan, draft, branch, cut.digest)
         shown_notes = note_hashes(call.thread.shown_notes)
-        ledger = replace(ledger, digest=digest.text, digest_notes=shown_notes, summary=digest.summary)
+        ledger = replace(
+            ledger, digest=digest.text, digest_notes=shown_notes, summary=digest.summary, carried=digest.carried
+        )
         written = digest.events
     draft = replace(
         draft, branch=replace(branch, ledger=ledger), window=replace(draft.window, notes=ledger.digest_notes)
@@ -68,7 +74,18 @@ def compact(ordered: Ordered, plan: Plan) -> Compacted:
     draft, notes = announce_notes(call, draft)
     if draft.free < 0:
         raise too_large(draft, call.thread.settings)
+    _warn_if_cramped(call, ordered.draft, draft)
     return Compacted(call, draft, [*rules, *profile, *cut_short, *squeezed, *evicted, *written, *notes])
+
+
+def _warn_if_cramped(call: Call, before: Draft, after: Draft) -> None:
+    """When the last window held hardly any steps, and this one will not either."""
+    sizes = [before.size(step) for step in before.after_task if step.results]
+    is_usual = after.branch.ledger.boundaries >= limits.CRAMPED_BOUNDARIES and before.free < 0
+    if is_usual and len(sizes) == limits.CRAMPED_STEPS and after.free < min(sizes):
+        room = limits.AMPLE_STEPS * max(sizes) / (1 - limits.DESERVED)
+        needed = round((after.tokens + room) * after.window.scale, -3)
+        call.thread.services.warnings.warn("cramped", CRAMPED.format(now=after.head.max_tokens, needed=needed))
 
 
 def _next_window(draft: Draft) -> Draft:
@@ -102,7 +119,7 @@ def _digest_floor(call: Call, draft: Draft, plan: Plan, steps: _Candidates) -> i
     others = [step for step in draft.steps if step not in (steps.task, steps.newest)]
     least = limits.LEAST_OPENING
     if others or draft.branch.has_evicted:
-        least = max(least, history_shares(call.thread.settings, draft.head.room).least_digest)
+        least = max(least, history_shares(call.thread.settings, draft).least_digest)
     return plan.shares["notes"] + least
 
 
@@ -152,7 +169,7 @@ def _terms(call: Call, draft: Draft, plan: Plan, steps: _Candidates, floor: int,
         share=plan.shares["history"] + plan.shares["newest"] + plan.shares["notes"],
         floor=floor,
         notes=plan.shares["notes"],
-        history=history_shares(call.thread.settings, draft.head.room),
+        history=history_shares(call.thread.settings, draft),
         task=draft.size(steps.task),
         newest=draft.size(steps.newest),
         earlier=[draft.size(step) for step in steps.earlier],

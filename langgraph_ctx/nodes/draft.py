@@ -274,20 +274,11 @@ class Ordered:
 
 
 @dataclass(frozen=True)
-class Reminder:
-    """What is recalled for the newest step, rather than for the user's request."""
-
-    text: str
-    entries: Sequence[Entry]  # of the messages that it quotes
-
-
-@dataclass(frozen=True)
 class Plan:
     boundary: str | None = None  # why this call has one
     asked: BoundaryRequest | None = None  # the app's or the model's request for it
     shares: Mapping[str, int] = field(default_factory=dict)  # the most tokens for each section
     hits: Sequence[Hit] = ()  # what could be recalled, best first
-    reminder: Reminder | None = None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,11 @@ class Allowance(NamedTuple):
         return min(int(room * self.share), self.most)
 
 
+def deserved(window: int) -> int:
+    """The size of a digest, beyond what cannot be had again, that replaces a window of so many tokens."""
+    return min(max(int(window * DESERVED), LEAST_DESERVED), MOST_DESERVED)
+
+
 LEAST_ROOM = 24  # a user message that says anything at all
 USEFUL_ROOM = 500  # what an error advises the app to leave for messages
 
@@ -50,8 +55,20 @@ SHORTENED_SKILLS = 0.15  # for those that cannot stay whole
 RUNNING_CALLS = 0.25  # for the step that began a provider's own call, while that runs
 FULLEST = 0.8  # the digest fills the window no further than this
 DIGEST_PAYS_FOR_HELD, DIGEST_PAYS_FOR_TASK = 1 / 2, 1 / 4  # of their size; the rest comes from the room to grow
-STANDING_RULES, STANDING_RULES_FRAME = 1 / 6, 50  # the user's rules may take this much, even from a recall
 UNREADABLE, LEAST_UNREADABLE = 2 / 3, 0.15  # of the digest, for an earlier one whose messages cannot be read
+
+DESERVED, LEAST_DESERVED, MOST_DESERVED = 0.28, 1_200, 12_000  # of the window that it replaces
+
+CRAMPED_STEPS, AMPLE_STEPS = 2, 8  # that fill a window
+CRAMPED_BOUNDARIES = 4  # before which a few large results may be chance
+
+# A boundary that pays. Prices are those of a token of plain input, and much alike among providers.
+CACHE_READ, CACHE_WRITE = 0.1, 1.25
+SMALL_WINDOW = 24_000  # tokens of tool traffic, which are left whole
+READ_AGAIN, READ_AGAIN_IF_FINISHED = 1.0, 0.2  # how much of what leaves is reckoned to be fetched again
+SOON_FULL = 0.4  # of the room: with less than this free, the boundary that is coming anyway will do
+LEANER_IF_PAYING = 0.35  # of a digest's size: what has been carried this long was mostly not needed again
+CACHE_LASTS = 3_600  # seconds: no provider keeps an unused prefix longer by default
 
 # A summarizer
 STEPS_WORTH_A_SUMMARY = 3
@@ -60,18 +77,14 @@ SUMMARY_INSTRUCTION = Allowance(1 / 6, 600)  # kept free for a summarizer that r
 
 # Recall
 LARGEST_RECALL, RECALL_FRAME = 0.85, 60
-LARGEST_THREAD_RECALL = 4_000
-RECALL_FOR_STATEMENT = 0.1
+LARGEST_THREAD_RECALL = 1_700
+RECALL_FOR_STATEMENT = Allowance(0.1, 400)
 RECALL_FOR_QUESTION = 0.12
 RECALL_FOR_TALK = 0.12  # more for a question, with each further room's worth of talk in the thread
 RECALLED_AGAIN = 2  # of the best hits, if the window has them only in the digest or an earlier recall
 RECALL_WITH_LOOSE = 0.15  # loose matches from the thread fill a recall no further than this
 MEMORIES, CONVERSATIONS, DOCUMENTS = Allowance(0.15, 600), Allowance(0.2, 1_000), Allowance(0.25, 1_500)
 LARGEST_FIRST_HIT = 1 / 2  # the best memory or passage is offered beyond its allowance, up to this
-
-# Recall within a task
-REMINDER, REMINDER_OF_FREE = Allowance(0.12, 1_000), 0.5
-REMINDER_LOOKBACK = 3  # steps: what the agent named in these, it is not just turning to
 
 # The provider's cache
 PROMPTS_REMEMBERED = 8

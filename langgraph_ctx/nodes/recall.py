@@ -115,10 +115,11 @@ class Search:
 
     def _thread_share(self, question: bool) -> int:
         """The more talk lies outside the window, the more of it a question deserves."""
-        room, share = self._draft.head.room, limits.RECALL_FOR_STATEMENT
-        if question:
-            talk = self._thread.cache.passages.prose / CHARACTERS_A_TOKEN / room
-            share = min(limits.RECALL_FOR_QUESTION + limits.RECALL_FOR_TALK * max(talk - 1, 0), limits.LARGEST_RECALL)
+        room = self._draft.head.room
+        if not question:
+            return limits.RECALL_FOR_STATEMENT.of(room)
+        talk = self._thread.cache.passages.prose / CHARACTERS_A_TOKEN / room
+        share = min(limits.RECALL_FOR_QUESTION + limits.RECALL_FOR_TALK * max(talk - 1, 0), limits.LARGEST_RECALL)
         return min(int(room * share), limits.LARGEST_THREAD_RECALL)
 
     def _recalled(self, kind: str) -> list[str]:

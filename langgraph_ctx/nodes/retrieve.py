@@ -8,19 +8,10 @@ from langgraph_ctx.messages.tokens import PER_MESSAGE, Count
 from langgraph_ctx.nodes import limits
 from langgraph_ctx.nodes.draft import Compacted, Draft, Event, Plan, Retrieved
 from langgraph_ctx.nodes.recall import RELEVANT_TO_QUESTION, any_relevant, unseen, within_allowances
-from langgraph_ctx.thread.thread import Thread
 
 
 def retrieve(compacted: Compacted, plan: Plan) -> Retrieved:
-    draft, reminded = compacted.draft, list[Event]()
-    if plan.reminder:
-        draft = draft.with_block("reminder", plan.reminder.text, [entry.key for entry in plan.reminder.entries])
-        reminded = [Event("recalled", "the newest step turned to it", entry) for entry in plan.reminder.entries]
-    found = _for_request(compacted.call.thread, draft, plan)
-    return Retrieved(found.draft, [*reminded, *found.events])
-
-
-def _for_request(thread: Thread, draft: Draft, plan: Plan) -> Retrieved:
+    thread, draft = compacted.call.thread, compacted.draft
     share = thread.settings.cap("retrieved", plan.shares["retrieved"])
     limit = min(draft.free, share - draft.sections["retrieved"])
     if not plan.hits or limit <= limits.RECALL_FRAME:

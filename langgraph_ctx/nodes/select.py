@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from langgraph_ctx.messages.content import is_users_own, text_of
+from langgraph_ctx.messages.content import role, text_of
 from langgraph_ctx.messages.days import with_today
 from langgraph_ctx.messages.entries import Item, Views
+from langgraph_ctx.messages.requests import is_notice
 from langgraph_ctx.messages.schemas import tools_size
 from langgraph_ctx.messages.steps import group
 from langgraph_ctx.nodes import limits
@@ -44,7 +45,7 @@ def select(thread: Thread, inputs: Inputs) -> Selected:
 
 def _with_latest_request(branch: Branch) -> Branch:
     for item in reversed(branch.changes.new):
-        if is_users_own(item.message) and is_substantive(text_of(item.message)):
+        if role(item.message) == "user" and not is_notice(item.message) and is_substantive(text_of(item.message)):
             return replace(branch, ledger=replace(branch.ledger, request=item.entry))
     return branch
 

@@ -82,7 +82,7 @@ def summarize_ahead(call: Call, draft: Draft) -> None:
     previous = _newest(strategies, earlier, 0) if earlier else shown  # it may have come too late for the digest
     parts = [part for part in draft.parts if part.item and part.kind != "task"]
     material = _material(call, draft, previous, parts, _cached(call, draft, draft.parts) if previous == shown else None)
-    limit = int(history_shares(thread.settings, draft.head.room).digest * SUMMARY_SHARE)
+    limit = int(min(history_shares(thread.settings, draft).digest, limits.deserved(draft.head.room)) * SUMMARY_SHARE)
     job = strategies.job("history", *_listed(call, material), limit, call.query(), material.previous, material.cached)
     entries = thread.history(draft.branch).entries()
     thread.cache.ahead = Ahead(

@@ -8,6 +8,7 @@ from langgraph_ctx.messages.render import Midway, viewed
 from langgraph_ctx.messages.schemas import (
     COMPACT_TOOL,
     FIND_TOOL,
+    NOTE_TOOL,
     RECALL_TOOL,
     REMEMBER_TOOL,
     Tool,
@@ -79,6 +80,8 @@ def catalogue(thread: Thread, inputs: Inputs, head: Head) -> Catalogue:
     for tool in ours:
         if tool.name in useless or withheld(head.rules, tool.name):
             continue
+        if tool.name == NOTE_TOOL and not theirs:  # there are no results to take notes of
+            tool = tool.short
         left -= tool.tokens
         if left >= 0:
             worthwhile.append(tool)

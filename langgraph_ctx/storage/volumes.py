@@ -20,7 +20,7 @@ from langgraph_ctx.support.batches import batches
 from langgraph_ctx.support.text import checksum
 
 SIZE = 256  # handles
-OUTLINE, LASTING, TALK = "outline", "lasting", "talk"
+TALK = "talk"
 _FETCH = 32  # rows in one read
 
 
@@ -68,7 +68,6 @@ class VolumeRows:
 
     archive: Archive | None
     channel: str
-    edition: str  # changes with whatever else the rows depend on
 
     def read(self, kind: str, volumes: Sequence[Volume]) -> Iterator[tuple[Volume, Any]]:
         """Each volume with its value, or with None. Rows are fetched as they are asked for."""
@@ -77,13 +76,10 @@ class VolumeRows:
             rows = self.archive.get(VOLUMES, batch) if self.archive else {}
             for key, volume in batch.items():
                 made_from, value = rows.get(key, (None, None))
-                yield volume, value if made_from == self._stamp(volume) else None
+                yield volume, value if made_from == volume.fingerprint else None
 
     def ops(self, kind: str, volume: Volume, value: Any) -> list[PutOp]:
         if self.archive is None or not volume.is_closed:
             return []
         key = _key(self.channel, kind, volume.number)
-        return [put(self.archive.space(VOLUMES), key, [self._stamp(volume), value])]
-
-    def _stamp(self, volume: Volume) -> str:
-        return f"{self.edition}-{volume.fingerprint}"
+        return [put(self.archive.space(VOLUMES), key, [volume.fingerprint, value])]

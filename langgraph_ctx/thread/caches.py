@@ -1,13 +1,11 @@
 """What this process has worked out about each thread. Losing it costs only time."""
 
-import threading
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from langgraph_ctx.compress.digest.past import Past
-from langgraph_ctx.compress.digest.units import Source
+from langgraph_ctx.compress.digest.events import Event
 from langgraph_ctx.compress.side_call import SideCall
 from langgraph_ctx.search.passages import Passages
 from langgraph_ctx.storage.chain import Chain
@@ -15,11 +13,11 @@ from langgraph_ctx.support.cache import Recent
 from langgraph_ctx.thread.models import Summary
 
 MAX_THREADS = 256
-MAX_READ = 100
 MAX_GUEST_ROWS = 2_000
 MAX_INDEXED = 12_000_000  # characters, over all cached threads
 
 CacheKey = tuple[str, str]  # a thread's id, and which of its message channels
+StepKey = tuple[tuple[int, str], ...]  # the position and key of each of a step's messages
 
 
 @dataclass(frozen=True)
@@ -35,13 +33,11 @@ class Ahead:
 
 @dataclass
 class ThreadCache:
-    lock: threading.RLock = field(default_factory=threading.RLock)  # for the past
     chain: Chain = field(default_factory=Chain)
     edition: str = ""  # of the archive that all this was read from
     checked: float = 0.0  # when the store last confirmed that it has the chain
     passages: Passages = field(default_factory=Passages)
-    past: Past | None = None
-    read: Recent[Any, list[Source]] = field(default_factory=lambda: Recent(MAX_READ))  # steps of the window
+    events: dict[StepKey, list[Event]] = field(default_factory=dict)  # those that the last digest was written from
     compressed: tuple[str, str] = ("", "")  # the last text from a strategy, under a hash of its input
     ahead: Ahead | None = None
     spent: deque[SideCall] = field(default_factory=deque)  # for the next record
@@ -67,5 +63,5 @@ class ThreadCaches:
 
 
 def _weight(cache: ThreadCache) -> int:
-    past = cache.past.size if cache.past else 0
+    past = sum(len(event.text) for read in cache.events.values() for event in read)
     return max(cache.passages.size + past, MAX_INDEXED // MAX_THREADS)

@@ -16,7 +16,8 @@ from langgraph_ctx.support import stored
 Json = dict[str, Any]
 StoredEntry = Annotated[Entry, PlainValidator(Entry.load), PlainSerializer(Entry.dump, return_type=str)]
 
-BULKY = ("digest", "summary", "views")  # a ledger's update leaves these out while they stay the same
+REWORDING = ("digest", "summary", "views")
+BULKY = (*REWORDING, "carried")  # a ledger's update leaves these out while they stay the same
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,15 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class Carried:
+    """Which of the messages that have left the window the next digest reads. By default, all of them."""
+
+    upto: int = 0  # it reads all after this position
+    positions: tuple[int, ...] = ()  # and these
+    incomplete_upto: int = 0  # the newest request or change that is not among them
+
+
+@dataclass(frozen=True)
 class Ledger:
     """A branch's messages, as its last call left them. It is shared by the LLM nodes on one message channel."""
 
@@ -62,6 +72,7 @@ class Ledger:
     boundaries: int = 0
     digest: str = ""
     digest_notes: dict[str, str] = field(default_factory=dict)  # hashes of the notes that the digest shows
+    carried: Carried = Carried()
     summary: Summary = Summary()
     views: dict[str, View] = field(default_factory=dict)  # by the key of the message
     task: str = ""  # the id hash of the first request, once a boundary has pinned it
@@ -108,6 +119,7 @@ class LastRequest:
     continued: str = ""  # the prefix up to and including the reply, if the server keeps both under the reply's id
     prompts: tuple[str, ...] = ()  # hashes of the last few system prompts, between which a node may take turns
     prompt_changes: int = 0
+    sent: int = 0  # when, in seconds since 1970
 
 
 @dataclass(frozen=True)
@@ -226,7 +238,7 @@ def without_our_text(value: Mapping[str, Any], clean: Callable[[Any], Any]) -> J
     state = upgraded_state(value)
     ledgers, windows = {}, {}
     for channel, ledger in state.get("ledgers", {}).items():
-        ledgers[channel] = {name: inner for name, inner in ledger.items() if name not in (*BULKY, "outage_digest")}
+        ledgers[channel] = {name: inner for name, inner in ledger.items() if name not in (*REWORDING, "outage_digest")}
         if "notes" in ledger:
             ledgers[channel]["notes"] = clean(ledger["notes"])
         if "loss" in ledger:  # nothing else is left of what it stands for

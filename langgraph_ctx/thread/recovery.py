@@ -12,7 +12,7 @@ from langgraph_ctx.storage.chain import Chain, read_chain
 from langgraph_ctx.storage.records import Authorship
 from langgraph_ctx.storage.store import label, run, scan
 from langgraph_ctx.support.batches import batches
-from langgraph_ctx.thread.models import Ledger, Loss
+from langgraph_ctx.thread.models import Carried, Ledger, Loss
 from langgraph_ctx.thread.site import Site
 
 MOST_SOUGHT = 4  # lost segments that calls go on looking for
@@ -61,7 +61,7 @@ def _with_regained(archive: Archive, ledger: Ledger, chain: Chain, loss: Loss) -
             sought.append(earlier.missing)
     if tuple(sought) == loss.segments:
         return ledger, chain
-    ledger = replace(ledger, loss=replace(loss, segments=tuple(sought)) if sought else None)
+    ledger = replace(ledger, loss=replace(loss, segments=tuple(sought)) if sought else None, carried=Carried())
     return ledger, Chain(entries)
 
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.store.base import PutOp
 
-from langgraph_ctx.compress.digest.outlines import EDITION
 from langgraph_ctx.errors import cause
 from langgraph_ctx.memory.long_texts import long_text_ops
 from langgraph_ctx.messages.content import role
@@ -23,7 +22,6 @@ from langgraph_ctx.storage.history import History
 from langgraph_ctx.storage.redaction import Redact, redacted
 from langgraph_ctx.storage.store import ReportingStore, StoreError, put
 from langgraph_ctx.storage.volumes import VolumeRows
-from langgraph_ctx.support.text import checksum
 from langgraph_ctx.thread.caches import CacheKey, ThreadCache
 from langgraph_ctx.thread.deletion import still_blank
 from langgraph_ctx.thread.models import Ledger, Removal, ThreadState, Window, as_the_app_wrote_them
@@ -121,8 +119,7 @@ class Thread:
         return History(self.archive, branch.chain, branch.items, branch.changes.amended, our_tools, self.redact)
 
     def volumes(self) -> VolumeRows:
-        marked = self.settings.compaction.kept_tools, self.settings.compaction.changing_tools
-        return VolumeRows(self.archive, self._conversation, checksum(repr([EDITION, *map(sorted, marked)]), 4))
+        return VolumeRows(self.archive, self._conversation)
 
     @cached_property
     def notes(self) -> Mapping[str, Any]:

@@ -135,15 +135,13 @@ def test_a_send_branchs_digest_names_its_messages_by_address(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("m3 cat(a.py), before the change in m9", "m3 cat(a.py), before the change in m15"),
-        ("m3 get(id=2), columns as in m1", "m3 get(id=2)"),
-        ("m3 get(id=2)", "m3 the same for (id=2)"),
-        ("m3 the same for (id=2)", "m3 get(id=2)"),
-        ("m3 user: Fix it.", "m3 user (answered): Fix it."),
+        ("m3 cat(a.py) (changed since, in m9)", "m3 cat(a.py) (changed since, in m15)"),
+        ("m3 get(id=2)\n|(keys as in m1) 2 open", "m3 get(id=2)\n|2 open"),
+        ("m3 bash(make) → ok", "m3 bash(make) → ok (2 edits ago)"),
         ("m3 you: It works.", "m3 you: […]\n  It works."),
         ("m3 you: […]\n  It works.", "m3 you: It works.\n  […]"),
-        ("m3 user: (see below)", "m3 user: Fix it."),
-        ("Before these, not shown: bash ×3", "Before these, not shown: bash ×9"),
+        ("m3 user: (shown whole)", "m3 user: Fix it."),
+        ("All else in m2–m3 is left out.", "All else in m2–m9 is left out."),
         ("m3 cat(a.py)\n  import os", "m3 cat(a.py)\nm9 cat(b.py)\n  import os"),
     ],
 )

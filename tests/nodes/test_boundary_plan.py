@@ -34,7 +34,7 @@ def test_what_stays_always_fits(earlier, task, newest, data):
 
 
 @pytest.mark.parametrize("budget", [3_000, 30_000, 200_000])
-def test_a_boundary_leaves_about_half_of_any_budget(tmp_path, budget):
+def test_a_chat_that_has_filled_any_budget_keeps_about_half(tmp_path, budget):
     talk = [
         speaker(filler(f"{n}{speaker.__name__}")) for n in range(budget // 300) for speaker in (HumanMessage, AIMessage)
     ]

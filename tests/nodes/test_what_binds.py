@@ -38,7 +38,7 @@ def test_the_live_request_stays_a_message_and_the_finished_one_shows_its_end(tmp
     assert boundaries(app) > 1
     assert plain_requests(app.requests[-1])[-1] == "Count the pallets in every depot."
     assert "The old cluster is gone." in app.seen
-    assert "m3 user: (see below)" in digest_of(app)
+    assert "m1 user: (shown whole, and answered)" in digest_of(app) and "m3 user: (shown whole)" in digest_of(app)
 
 
 def test_the_live_request_keeps_its_picture(tmp_path):
@@ -67,7 +67,7 @@ def test_only_the_latest_to_do_list_is_shown(tmp_path):
     app = App(tmp_path, [todos("in_progress"), *steps(3), todos("completed"), *steps(40, 3)], max_tokens=6_000)
     with_middleware(app, [look], TodoListMiddleware())
     app.say("Ship the order.")
-    assert '"Weigh the crates" completed\n  "Ring the port" pending' in digest_of(app)
+    assert 'content="Weigh the crates" status=completed; "Ring the port" pending' in digest_of(app)
     assert digest_of(app).count("write_todos(") == 1
 
 
@@ -134,7 +134,7 @@ def test_a_rule_is_never_shown_without_its_lifting(tmp_path):
         app.say(words)
     for turn in range(120):
         app.say(f"Pack order {turn} with the goods from aisle {turn * 3}, and weigh crate_{turn} on the way out.")
-    assert "of the user's messages" in digest_of(app)
+    assert "even some requests" in digest_of(app)
     assert all(lifting in text(request) for request in app.requests[4:] if rule in text(request))
 
 

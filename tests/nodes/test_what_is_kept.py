@@ -29,8 +29,6 @@ def test_a_file_made_and_later_deleted_reads_as_deleted(tmp_path):
     app.say("Probe it.")
     mentions = [line for line in digest_of(app).splitlines() if "probe_7.py" in line]
     assert "rm" in mentions[-1]
-    handles = [int(n) for n in re.findall(r"^m(\d+)", digest_of(app), re.MULTILINE)]
-    assert handles == sorted(handles)
 
 
 def test_an_id_from_an_old_result_stands_beside_its_source(tmp_path):
@@ -45,7 +43,8 @@ def test_an_id_from_an_old_result_stands_beside_its_source(tmp_path):
 
 
 def test_a_question_brings_back_an_evicted_turn_and_small_talk_brings_nothing(tmp_path):
-    app = App(tmp_path, ["Gladly.", "Your neighbour Ingrid grows quinces." + " So it goes." * 30])
+    prices = [f"The price of crate_{turn} is {turn * 91} euros." for turn in range(30)]
+    app = App(tmp_path, ["Gladly.", "Your neighbour Ingrid grows quinces." + " So it goes." * 30, *prices])
     app.say("Let us talk about the garden.")
     app.say("Tell me the news.")
     for turn in range(30):

@@ -1,4 +1,4 @@
-"""A new process takes up a long thread from what is stored by volume. Work is counted in rows, not in seconds."""
+"""A new process takes up a long thread without reading all of it. Work is counted in rows, not in seconds."""
 
 import re
 from collections import Counter
@@ -65,7 +65,7 @@ def test_a_new_process_writes_the_digest_that_the_old_one_would(monkeypatch, kee
     app, store = grown(40, **settings)
     app.last = app.graph.update_state(app.config(), app.engineer.boundary())
     app.say("Go on.")
-    assert "Never close the savings" in digest_of(app) and "Before these, not shown: edit ×" in digest_of(app)
+    assert "Never close the savings" in digest_of(app) and "even some requests or changes" in digest_of(app)
     assert digest_of(in_a_new_process(app, store, "Go on.", **settings)) == digest_of(app)
     store.drop("volumes")
     assert digest_of(in_a_new_process(app, store, "Go on.", **settings)) == digest_of(app)
@@ -82,16 +82,10 @@ def test_a_new_process_reads_no_more_of_a_longer_thread(monkeypatch):
     assert read[1]["messages"] < 1.5 * read[0]["messages"] and read[1]["segments"] <= 8
 
 
-def test_lost_volumes_are_made_again_once_and_an_edit_costs_only_its_own(monkeypatch):
+def test_a_boundary_after_an_edit_reads_the_edited_message_and_not_the_whole_past(monkeypatch):
     shorten_volumes(monkeypatch)
     app, store = grown(60)
-    app.last = app.graph.update_state(app.config(), app.engineer.boundary())
-    store.drop("volumes")
-    in_a_new_process(app, store, "Go on.")
-    assert store.rows["messages"] > 300
-    in_a_new_process(app, store, "Go on.")
-    assert store.rows["messages"] < 150
-    app.last = app.graph.update_state(app.last, {"messages": [HumanMessage("Never touch the cat.", id="said-5")]})
+    app.last = app.graph.update_state(app.config(), {"messages": [HumanMessage("Never touch the cat.", id="said-5")]})
     assert "Never touch the cat." in digest_of(in_a_new_process(app, store, "Go on."))
     assert store.rows["messages"] < 200
 

@@ -1,5 +1,5 @@
-"""The digest: the one message that stands for everything outside the window. It needs no model.
+"""The digest: the state of the work, written from the steps that have left the window. It needs no model.
 
-`reading` cuts each step into units, `past` keeps them, `worth` and `choosing` pick the best, `layout` sets those out
-in their order, and `writing` joins them with the notes and any summary.
+`reading` turns each step into events, and `parts` cuts their texts. `work` says which of them still hold, `choosing`
+takes what a successor needs, `page` sets that out, and `writing` joins it with the notes and any summary.
 """

@@ -1,178 +1,282 @@
-"""Picks the units of a digest: what binds the work, the user's words, the changes, then the best of the rest."""
+"""Chooses what a successor needs, the most needed first. Space that nothing deserves stays empty."""
 
-import heapq
+import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, pairwise, zip_longest
 
-from langgraph_ctx.compress.digest.story import Story, text_of
-from langgraph_ctx.compress.digest.units import USER, Kind, Source, Unit
-from langgraph_ctx.compress.digest.worth import Worth, fade
-from langgraph_ctx.messages.tokens import Count
-from langgraph_ctx.search.words import keywords, names
+from langgraph_ctx.compress.digest.events import SPEECH, Event, Kind
+from langgraph_ctx.compress.digest.page import Page, Piece
+from langgraph_ctx.compress.digest.parts import TOTALS, TROUBLE, Part
+from langgraph_ctx.compress.digest.standing import is_short
+from langgraph_ctx.compress.digest.work import Work, fade
+from langgraph_ctx.compress.passage_ranking import most_relevant
+from langgraph_ctx.compress.sentences import is_prose
+from langgraph_ctx.messages.requests import is_assent, is_plan
 
-# Of what is left by then. Beyond these shares they compete with the rest.
-BINDING_SHARE, USER_SHARE, CHANGES_SHARE = 0.5, 0.7, 0.4
-MOST_ALIKE = 3  # of the user's messages with the same text
-SATED_AFTER = 200  # tokens of one message, after which more of it is worth half
-MOST_MISSES = 50  # units in a row that do not fit
+Offers = Iterator[Sequence[Piece]]  # each is taken with all of its pieces, or not at all
+Worths = Mapping[tuple[Event, Part], float]
 
-# Tokens that the layout adds
-LABEL, PER_UNIT = 5, 2
+# Shares of the limit, for what cannot be had again. That much is assured, and each may take all that stays free.
+BINDING, USERS_WORDS, ACTIONS, DEAR, OFFER = 0.5, 0.3, 0.3, 0.5, 0.15
+# Shares of the size that the work deserves. An agent has only some of these, and they take what the others leave.
+RESULTS, RECORDS, EDITS, FINDINGS, TEXT, REMARKS, ANSWERS, INDEX = 0.1, 0.9, 0.15, 0.1, 0.3, 0.35, 0.1, 0.02
 
-_RAMBLING = frozenset({Kind.THOUGHT, Kind.REPLY, Kind.WRITTEN, Kind.OUTPUT, Kind.PROSE, Kind.ROUTINE})
-_ALWAYS_NEW = frozenset({Kind.BINDING, Kind.SAID, Kind.CHANGE, Kind.RUN})  # to say or do a thing twice is news
+# In characters
+SHORT_RESULT, SHORT_RECORD, PAGE = 500, 1_500, 1_500
+SHORT_ARGUMENTS = 1_500  # of an action that is no edit, such as an email
+TOOK_NOTE = 200  # a remark this long has said what the result before it was good for
+FRAMING = 80  # what a paragraph costs beside its words
+
+LATEST_REQUESTS = 2  # stay whole
+FINISHED_WORDS = 1 / 3  # is kept of long requests that are finished
+PLAN_OUTLASTS = 3  # further requests
+MOST_SET_UP = 4  # changes of folder, variables and running jobs
+MOST_FAILURES = 6  # lines of one run
+MOST_FINDINGS = 3  # passages of one result
+
+# Messages after which a thing is worth half
+RECORD_AGE, REMARK_AGE, TEXT_AGE = 30, 100, 40
+NARROW = 12  # parts, with which each is worth half: who asks for a few lines means them
+# Worth, beside 1 for a record, a paragraph, or a file's text
+LISTED_ROW, OPENING, WRITTEN, OUTPUT, FINISHED = 0.3, 2.0, 3.0, 0.5, 0.5
+UNUSED = 0.1  # of that, for a part of a long result of which the agent has made no use
+LEAST_WORTH = 0.04  # of text that one call brings back
 
 
-class _Group(NamedTuple):
-    """A unit with all that it needs and that no earlier group has."""
+def choose(work: Work, page: Page, query: str, size: int) -> None:
+    """`size` is what the work deserves beyond what cannot be had again, in tokens."""
+    lasting = (
+        (_binding, BINDING),
+        (functools.partial(_users_words, page=page), USERS_WORDS),
+        (_actions, ACTIONS),
+        (_dear, DEAR),
+        (_offer, OFFER),
+    )
+    deserving = (
+        (_newest_results, RESULTS),
+        (_records, RECORDS),
+        (_edits, EDITS),
+        (functools.partial(_findings, query=query), FINDINGS),
+        (functools.partial(_text_in_hand, page=page), TEXT),
+        (_remarks, REMARKS),
+        (_answers, ANSWERS),
+    )
+    limit = page.free
+    for offers, share in lasting:
+        page.take(offers(work), share * limit)
+    left = size = min(size, page.free)
+    for offers, share in deserving:
+        left -= page.take(offers(work), min(share * size, left - INDEX * size))
+    for offers, _ in lasting:
+        page.take(offers(work), page.free - INDEX * size)
+    for offers, _ in deserving:
+        left -= page.take(offers(work), min(left, page.free) - INDEX * size)
+    page.take(_index(work), max(left, 4 * INDEX * size))
 
-    units: list[Unit]
-    cost: int
+
+def _whole(event: Event) -> list[Piece]:
+    return [Piece(event, [*event.given, *event.parts])]
 
 
-class Choice:
-    """Units are taken best first, in groups, so that any opening part of them makes a true digest."""
+def _in_order(event: Event, parts: Iterable[Part]) -> Offers:
+    return ([Piece(event, [part])] for part in parts)
 
-    def __init__(self, story: Story, count: Count, shown: str, limit: int) -> None:
-        self._groups: list[_Group] = []
-        self.left = limit
-        self._story, self._count = story, count
-        self._chosen: set[Unit] = set()
-        self._sources: set[Source] = set()
-        self._headers: set[str] = set()
-        self._taken: Counter[Source] = Counter()  # tokens
-        self._shown, self._lines = shown, set(_lines(shown))
-        self._terms = {*keywords(shown), *names(shown)}
 
-    def take_in_order(self, units: Iterable[Unit], share: float = 1.0) -> None:
-        floor = self.left - int(self.left * share)
-        for unit in units:
-            self._take(unit, floor)
+def _by_turns(offers: Iterable[Offers]) -> Offers:
+    """The first of each, then the second of each."""
+    return (offer for turn in zip_longest(*offers) for offer in turn if offer)
 
-    def take_best(self, judge: Worth, worths: dict[Unit, float], share: float = 1.0) -> None:
-        """A unit loses worth as others say the same, so it is weighed again before it is taken."""
-        floor, misses = self.left - int(self.left * share), 0
-        heap = [(-self._value(judge, unit, worth), -at, unit) for at, (unit, worth) in enumerate(worths.items())]
-        heapq.heapify(heap)
-        while heap and misses < MOST_MISSES:
-            _, order, unit = heapq.heappop(heap)
-            if unit in self._chosen or self.is_shown(unit):
-                continue
-            value = self._value(judge, unit, worths[unit])
-            if heap and value < -heap[0][0]:
-                heapq.heappush(heap, (-value, order, unit))
+
+def _best_first(worths: Worths) -> list[Piece]:
+    return [Piece(event, [part]) for event, part in sorted(worths, key=worths.__getitem__, reverse=True)]
+
+
+# What cannot be had again
+
+
+def _binding(work: Work) -> Offers:
+    """What the app marked, people's answers, to-do lists, the plan that is being carried out, and the shell's state."""
+    binding = [event for event in work.newest_first() if event.binds and not work.newer(event)]
+    yield from ([Piece(event)] for event in binding)
+    yield from map(_whole, binding)
+    talk = [event for event in work.events if event.kind in (Kind.REQUEST, Kind.ANSWER)]
+    yield from _answered_plan(talk[-2:])
+    newest = {event.sets_up: event for event in work.events if event.sets_up and not event.failed}
+    yield from ([Piece(event)] for event in sorted(newest.values(), key=work.age)[:MOST_SET_UP])
+    yield from _by_turns(_in_order(event, [*event.given, *event.parts]) for event in binding)
+
+
+def _offer(work: Work) -> Offers:
+    """The reply that the user is answering, and a plan that they answered earlier."""
+    talk = [event for event in work.events if event.kind in (Kind.REQUEST, Kind.ANSWER)]
+    if [event.kind for event in work.events[-2:]] == [Kind.ANSWER, Kind.REQUEST]:
+        yield from _in_order(talk[-2], talk[-2].parts)
+    yield from _answered_plan(talk)
+
+
+def _answered_plan(talk: Sequence[Event]) -> Offers:
+    """The latest list to which the user said yes or no, with that answer, unless they have moved on."""
+    requests_since = 0
+    for answer, offer in pairwise(reversed(talk)):
+        if answer.kind is not Kind.REQUEST:
+            continue
+        if not is_assent(answer.text):
+            requests_since += 1
+        elif offer.kind is Kind.ANSWER and is_plan(offer.text) and requests_since <= PLAN_OUTLASTS:
+            yield [*_whole(offer), *_whole(answer)]
+            return
+
+
+def _users_words(work: Work, page: Page) -> Offers:
+    """The latest requests whole, then all else by how likely it is to bind."""
+    yield from map(_whole, islice(filter(work.is_said_once, work.in_hand(Kind.REQUEST)), LATEST_REQUESTS))
+    shrinking = [said for said in work.sayings if not (work.is_in_hand(said[0].event) or is_short(said[0].event))]
+    left_out = {said[0].parts[0] for said in shrinking[int(len(shrinking) * FINISHED_WORDS) + 1 :]}
+    for said in work.sayings:
+        event, parts = said[0]
+        if left_out.isdisjoint(parts) and (is_short(event) or not all(map(page.repeats, parts))):
+            yield [Piece(*saying) for saying in said]
+
+
+def _actions(work: Work) -> Offers:
+    """Each call that changed something other than a file, and so must not be made again."""
+    actions = [event for event in work.newest_first(Kind.CHANGE) if event.changes and not event.files]
+    yield from ([Piece(event)] for event in actions)
+    for event in filter(work.is_in_hand, actions):
+        if not event.document and sum(len(part.text) for part in event.given) <= SHORT_ARGUMENTS:
+            yield [Piece(event, event.given)]
+
+
+def _dear(work: Work) -> Offers:
+    """Other agents' reports, and what the agent has just recalled and not yet used."""
+    last_answer = max((event.position for event in work.events if event.kind is Kind.ANSWER), default=0)
+    recalled = [event for event in work.newest_first(Kind.RECALL) if event.position > last_answer]
+    dear = [*recalled, *(event for event in work.in_hand(Kind.RUN) if event.is_report)]
+    yield from ([Piece(event, event.parts)] for event in dear)
+    yield from _by_turns(_in_order(event, event.parts) for event in dear)
+
+
+# What the work deserves
+
+
+def _newest_results(work: Work) -> Offers:
+    """How each command last went, with its failures, and other short results. A question is cut before its answer."""
+    for event in work.in_hand(Kind.RUN, Kind.READ):
+        if work.newer(event) or event.document or (event.kind is Kind.READ and event.files):
+            continue
+        if len(event.text) <= SHORT_RESULT:
+            yield [Piece(event, event.parts)]
+        elif event.kind is Kind.RUN and not is_prose(event.text):
+            failures = {(part.under, part.text): part for part in event.parts if TROUBLE.search(part.text)}
+            yield [Piece(event, event.parts[-1:])]
+            yield from _in_order(event, islice(failures.values(), MOST_FAILURES))
+
+
+def _records(work: Work) -> Offers:
+    """Each record in its newest state, and of a list the rows that the agent went on to use."""
+    worths: dict[tuple[Event, Part], float] = {}
+    for event in work.newest_first():
+        if event.document and not work.newer(event):
+            worth = fade(work.age(event), RECORD_AGE) * work.heat(event)
+            if isinstance(event.document, dict) and len(event.text) <= SHORT_RECORD:
+                worths |= {(event, part): worth for part in event.parts}
             else:
-                misses = 0 if self._take(unit, floor) else misses + 1
+                worths |= {(event, part): worth * LISTED_ROW for part in event.parts if work.is_taken_up(part, event)}
+    return ([piece] for piece in _best_first(worths))
 
-    def written(self, write: Callable[[set[Unit]], str], limit: int) -> tuple[str, set[Unit]]:
-        """The text and its units. Sizes are estimates until they are laid out, so the last groups may have to go."""
-        groups = list(self._groups)
-        while True:
-            chosen = {unit for group in groups for unit in group.units}
-            text = write(chosen)
-            over = self._count(text) - limit
-            if over <= 0:
-                return text, chosen
-            if not groups:
-                return "", set()
-            while groups and over > 0:
-                over -= groups.pop().cost
 
-    def _value(self, judge: Worth, unit: Unit, worth: float) -> float:
-        value = worth * judge.density(unit, self._tokens(unit), self._terms)
-        return value * fade(self._taken[unit.source], SATED_AFTER) if unit.kind in _RAMBLING else value
+def _edits(work: Work) -> Offers:
+    """The changes to files that still stand, and each way in which a try has failed."""
+    outcomes = set()
+    for event in work.in_hand(Kind.CHANGE, Kind.RUN):
+        if (event.changes and not work.is_undone(event)) or (event.failed and event.outcome not in outcomes):
+            yield [Piece(event)]
+        outcomes.add(event.outcome)
 
-    def is_shown(self, unit: Unit) -> bool:
-        if unit.kind in _ALWAYS_NEW or unit.rows or not unit.lines:
-            return False
-        if unit.source.tool and unit.source.units == [unit]:  # the same answer for another subject is news too
-            return unit.source.about in self._shown and unit.stands_in(self._shown)
-        return self._lines.issuperset(_lines(unit.text))
 
-    def _take(self, unit: Unit, floor: int) -> bool:
-        group = self._with_context(unit)
-        sources = {one.source for one in group} - self._sources
-        headers = {one.rows.header for one in group if one.rows} - self._headers
-        cost = sum(self._tokens(one) + PER_UNIT for one in group) + LABEL * len(sources)
-        cost += sum(map(self._count, headers))
-        if not group or self.left - cost < floor:
-            return False
-        self.left -= cost
-        self._groups.append(_Group(group, cost))
-        self._chosen.update(group)
-        self._sources |= sources
-        self._headers |= headers
-        for one in group:
-            self._taken[one.source] += self._tokens(one)
-            self._lines.update(_lines(one.text))
-            self._terms.update(one.terms)
+def _findings(work: Work, query: str) -> Offers:
+    """The passages that bear on the request, of each text of which the agent has not said what it took from it."""
+
+    def is_open(event: Event) -> bool:
+        after = work.next_step(event)
+        noted = any(one.kind is Kind.NOTE or (one.kind in SPEECH and len(one.text) >= TOOK_NOTE) for one in after)
+        return bool(event.text) and not (noted or work.newer(event) or work.changes_since(event))
+
+    def best(event: Event) -> Offers:
+        places = most_relevant([part.text for part in event.parts], f"{query}\n{event.heading}")
+        yield from _in_order(event, (event.parts[at] for at in islice(places, MOST_FINDINGS)))
+
+    texts = filter(is_open, work.in_hand(Kind.READ, Kind.RUN))
+    return _by_turns(best(event) for event in texts if event.document or is_prose(event.text))
+
+
+def _text_in_hand(work: Work, page: Page) -> Offers:
+    """The current text of what the agent wrote and read of late, with no line twice."""
+    worths: dict[tuple[Event, Part], float] = {}
+    for event in work.newest_first(Kind.READ, Kind.RUN, Kind.CHANGE):
+        if work.newer(event) or not (work.is_in_hand(event) or work.is_one_project):
+            continue
+        if len(event.text) > PAGE and _is_worth_only_its_gist(work, event):
+            continue
+        worth = fade(work.age(event), TEXT_AGE) * (1 if work.is_in_hand(event) else FINISHED)
+        worths |= {(event, part): worth * WRITTEN * fade(len(event.given), NARROW) for part in event.given}
+        worth *= fade(len(event.parts), NARROW) * (OUTPUT if event.kind is Kind.RUN else 1)
+        if worth >= LEAST_WORTH:
+            is_long = len(event.text) > PAGE
+            unused = {part for part in event.parts if is_long and not work.is_taken_up(part, event)}
+            worths |= {(event, part): worth * (UNUSED if part in unused else 1) for part in event.parts}
+    for piece in _best_first(worths):
+        event, (part,), _ = piece
+        if worths[event, part] >= LEAST_WORTH and not page.repeats(part) and work.is_current(event, part):
+            is_question = event.kind is Kind.RUN and len(event.text) <= SHORT_RESULT
+            yield [Piece(event, [part, *event.parts])] if is_question else [piece]  # never without its answer
+
+
+def _is_worth_only_its_gist(work: Work, event: Event) -> bool:
+    """The gist of a page is its findings or the agent's note, and that of a test's log its totals and failures."""
+    if event.kind is Kind.RUN and (event.failed or TOTALS.search(event.parts[-1].text)):
         return True
-
-    def _with_context(self, unit: Unit) -> list[Unit]:
-        group: dict[Unit, None] = {}
-        waiting = [unit]
-        while waiting:
-            one = waiting.pop()
-            if one not in self._chosen and one not in group:
-                group[one] = None
-                waiting += self._story.context_of(one)
-        return list(group)
-
-    def _tokens(self, unit: Unit) -> int:
-        if unit.tokens is None:
-            label = unit.rows.label if unit.rows else ""
-            unit.tokens = self._count(label + unit.text) + unit.text.count("\n")  # each line is indented
-        return unit.tokens
+    is_noted = any(one.kind is Kind.NOTE for one in work.next_step(event))
+    return not work.is_edited(event) and (is_noted or (not event.document and is_prose(event.text)))
 
 
-def _lines(text: str) -> Iterable[str]:
-    return filter(None, map(str.strip, text.splitlines()))
+def _remarks(work: Work) -> Offers:
+    return (_with_reply(work, piece) for piece in _most_telling(work, work.in_hand(Kind.REMARK, Kind.ANSWER)))
 
 
-def choose(story: Story, worth: Worth, count: Count, shown: str, limit: int) -> Choice:
-    """`shown` is the text that stays in the window."""
-    worths: dict[Unit, float] = {}
-    for source in story.outside:
-        worths.update(worth.of_source(source))
-    for unit in _said_too_often(story):
-        worths.pop(unit, None)
-    choice = Choice(story, count, shown, limit)
-    choice.take_in_order(_binding(story, worths), BINDING_SHARE)
-    choice.take_best(worth, {unit: value for unit, value in worths.items() if unit.kind is Kind.SAID}, USER_SHARE)
-    choice.take_in_order(_changes(story), CHANGES_SHARE)
-    choice.take_best(worth, worths)
-    return choice
+def _answers(work: Work) -> Offers:
+    """How each request ended: the paragraph that says the most. Then the rest, where the work goes on."""
+    answers = work.newest_first(Kind.ANSWER)
+    best = {piece.event: piece for piece in reversed(_most_telling(work, answers))}
+    endings = (best[event] for event in answers if event in best)
+    for piece in chain(endings, (Piece(event, event.parts) for event in work.in_hand(Kind.ANSWER))):
+        yield _with_reply(work, piece)
 
 
-def _binding(story: Story, candidates: Collection[Unit]) -> list[Unit]:
-    """The latest request, how the first one ended, the approved plan, and then the newest of what binds."""
-    requests = [source for source in story.sources if source.speaker == USER]
-    units = [unit for source in requests[-1:] for unit in source.units if unit.kind is Kind.SAID]
-    ending = story.endings.get(requests[0]) if len(requests) > 1 else None
-    if ending and requests[0].entry.position >= story.whole_from and not _only_asks_back(story, requests[0], ending):
-        units += ending.units[:1]
-    if plan := story.answered_plan():
-        units += plan.units
-    units += [unit for source in reversed(story.outside) for unit in source.everything if unit.kind is Kind.BINDING]
-    return [unit for unit in units if unit in candidates]
+def _with_reply(work: Work, said: Piece) -> list[Piece]:
+    """A plan is never shown without what the user said to it."""
+    if said.event.kind is not Kind.ANSWER or not is_plan(said.event.text):
+        return [said]
+    replies = [one for one in work.next_step(said.event) if one.kind is Kind.REQUEST and not work.is_repeated(one)]
+    return [said, *(Piece(reply, reply.parts[:1]) for reply in replies)]
 
 
-def _only_asks_back(story: Story, request: Source, reply: Source) -> bool:
-    at = story.sources.index(request)
-    return story.sources[at + 1] is reply and text_of(reply).endswith(("?", "？"))
+def _most_telling(work: Work, said: Sequence[Event]) -> list[Piece]:
+    """The agent's paragraphs by what they say for their length. A reply opens with what the last result showed."""
+    spread = Counter(word for event in said for part in event.parts for word in part.keywords)
+    worths = {}
+    for event in said:
+        for at, part in enumerate(part for part in event.parts if not part.is_code):
+            told = sum(spread[word] ** -0.5 for word in part.keywords) + len(part.names)
+            weight = fade(work.age(event), REMARK_AGE) * (1 if at else OPENING)
+            worths[event, part] = weight * told / (len(part.text) + FRAMING)
+    return _best_first(worths)
 
 
-def _changes(story: Story) -> Iterable[Unit]:
-    """Newest first. A file that was written again needs only its last writing."""
-    for source in reversed(story.outside):
-        if source.changes and source.heading and not story.is_rewritten(source):
-            yield source.heading
-
-
-def _said_too_often(story: Story) -> Iterable[Unit]:
-    times: Counter[str] = Counter()
-    for unit in reversed(story.said):
-        times[unit.text] += 1
-        if times[unit.text] > MOST_ALIKE:
-            yield unit
+def _index(work: Work) -> Offers:
+    """Every change that stands, and then the newest call about each other thing."""
+    others = {event.name: event for event in reversed(work.in_hand(Kind.READ, Kind.RUN))}
+    changes = (event for event in work.newest_first(Kind.CHANGE) if not work.is_undone(event))
+    for event in chain(changes, sorted(others.values(), key=work.age)):
+        yield [Piece(event, in_index=True)]

@@ -1,4 +1,4 @@
-"""Tells calls that change something from those that only look, where the app has not said which they are."""
+"""Reads from a call what it does: whether it changes something or only looks, and to which files."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from langgraph_ctx.compress.digest.parts import telling_lines
+from langgraph_ctx.messages.content import strings
 from langgraph_ctx.search.words import words
+
+LONGEST_PATH = 200
 
 _READING = """
 get list ls search find read fetch look lookup view show query describe grep glob browse retrieve inspect count
@@ -56,7 +60,17 @@ _CHANGING_SQL = re.compile(
     r"|(?:drop|alter|create|truncate) (?:table|index|database|view))\b",
     re.IGNORECASE,
 )
-_OVERWRITTEN = re.compile(r"(?<![\d&<>=-])>\s*([\w./~-]+)")
+_OVERWRITTEN = re.compile(r"(?<![\d&<>=-])>\s*(\S+)|\b(?:git checkout|git restore|rm) ([^;&|\n]+)")
+_WRITING_ANEW = frozenset({"write", "create", "save"})
+_OLD_TEXT = frozenset({"old", "original", "search"})  # in the name of an edit's argument
+_PATH = re.compile(r"[\w.~/@+-]*(?:/[\w.@+-]+|\w\.[A-Za-z]\w{0,7})")
+_BETWEEN_COMMANDS = re.compile(r"&&|\n")
+_BETWEEN_WORDS = re.compile(r"[\s<>|;&()=]+")
+_FOLDER = re.compile(r"\b(?:cd|pushd) \S+|/dev/\w+")
+_PATCHED = re.compile(r"^(?:\*\*\* \w+ File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
+_REMOVED = re.compile(r"^-(?!-- )(.*)", re.MULTILINE)
+_FILTERS = re.compile(r"(?: ?2>&1| ?\| ?(?:head|tail|grep)\b[^|;&]{0,200})+$")
+_LASTING = re.compile(r"(?:^|[;&\n] ?)((?:cd|pushd|export|source) [^;&|\n]+|[^;&\n]{1,200}(?:2>&1 ?)?&(?![&>\d]))")
 
 
 class Effect(IntEnum):
@@ -115,9 +129,64 @@ def split_heredocs(command: str) -> tuple[str, list[tuple[str, str]]]:
     return _COMMENT.sub("", _HEREDOC.sub(r"\1 …", command)).strip(), fed
 
 
-def overwritten(command: str) -> list[str]:
-    """The files that a command writes anew."""
-    return [path for path in _OVERWRITTEN.findall(_unquoted(command)) if not path.startswith("/dev/")]
+def run_after_change(command: str) -> tuple[str, str] | None:
+    """The two halves of a command that changes something and ends by running something."""
+    last = _BETWEEN_COMMANDS.split(split_heredocs(command)[0])[-1].strip()
+    change = command.removesuffix(last).rstrip("&;\\ \n")
+    is_both = command.endswith(last) and _of_command(last) is Effect.RUN and _of_command(change) is Effect.CHANGE
+    return (change, last) if is_both and last.count("'") % 2 == last.count('"') % 2 == 0 else None
+
+
+def unfiltered(command: str) -> str:
+    """Without what only trims its output."""
+    return _FILTERS.sub("", command)
+
+
+def lasting_part(arguments: Mapping[str, Any]) -> str:
+    """What a command leaves behind in its shell: a folder, a variable, or a job that goes on running."""
+    command = command_of(arguments)
+    if any(value is True and "background" in name for name, value in arguments.items()):
+        return command
+    return " ".join(found.strip() for found in _LASTING.findall(_unquoted(command)))
+
+
+def files_of(arguments: Mapping[str, Any]) -> tuple[str, ...]:
+    patched = [path for text in strings(arguments) for path in _PATCHED.findall(text)]
+    if command := command_of(arguments):
+        said = _FOLDER.sub("", _QUOTED.sub(_if_a_file, split_heredocs(command)[0]))
+        named = [word for word in _BETWEEN_WORDS.split(said) if len(word) <= LONGEST_PATH and _PATH.fullmatch(word)]
+    else:
+        given = (value for name, value in arguments.items() if not {"path", "file", "filename"}.isdisjoint(words(name)))
+        named = [path for path in given if isinstance(path, str) and 0 < len(path) <= LONGEST_PATH and "\n" not in path]
+    return tuple(dict.fromkeys(path.removeprefix("./") for path in (*patched, *named)))
+
+
+def _if_a_file(quoted: re.Match[str]) -> str:
+    """Most of what is quoted is a pattern or a script."""
+    inner = quoted[0][1:-1]
+    return inner if "/" in inner and "." in inner and not inner.startswith("s/") and " " not in inner else "_"
+
+
+def rewritten(tool: str, arguments: Mapping[str, Any], files: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of a change's files of which nothing is left as it was."""
+    if command := command_of(arguments):
+        named = " ".join(map("".join, _OVERWRITTEN.findall(_unquoted(command)))).split()
+        return tuple(path for path in files if path in named or f"./{path}" in named)
+    appends = arguments.get("append") or str(arguments.get("mode", "")).startswith("a")
+    anew = not _WRITING_ANEW.isdisjoint(words(f"{tool} {arguments.get('command', '')}"))
+    return files if anew and not appends else ()
+
+
+def is_old_text(argument: str) -> bool:
+    return not _OLD_TEXT.isdisjoint(words(argument))
+
+
+def replaced_lines(arguments: Mapping[str, Any]) -> tuple[str, ...]:
+    """Of an edit that quotes the text that it replaces, or of a patch."""
+    edits = [arguments, *(one for value in arguments.values() if isinstance(value, list) for one in value)]
+    old = [text for one in edits if isinstance(one, dict) for key, text in one.items() if is_old_text(key)]
+    old += ["\n".join(_REMOVED.findall(text)) for text in strings(arguments) if _PATCHED.search(text)]
+    return tuple(line for text in strings(old) if text.strip() for line in telling_lines(text) or [text.strip()])
 
 
 def _unquoted(command: str) -> str:

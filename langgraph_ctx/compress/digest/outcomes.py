@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from langgraph_ctx.compress.digest.records import is_simple, value_text
+from langgraph_ctx.compress.digest.parts import TROUBLE, is_simple, value_text
 from langgraph_ctx.compress.json_data import parse
-from langgraph_ctx.messages.content import is_error
+from langgraph_ctx.messages.content import is_error, text_of
 from langgraph_ctx.support.nested import plain
 from langgraph_ctx.support.text import one_line, two_ends
 
@@ -33,7 +33,6 @@ _AS_A_TOPIC = re.compile(
     r"(?! (?:the|a|an|this|your)\b)[^:\n]*(?:\n|$|: *[\d.]+ ?%)",
     re.IGNORECASE,
 )
-_TROUBLE = re.compile(r"error|exception|fail|fatal|denied|not found|no such|undefined|cannot", re.IGNORECASE)
 _CRASH = re.compile(r"^Traceback \(most recent call last\):|^panic: |^Exception in thread ", re.MULTILINE)
 _PASSED = re.compile(r"\b[1-9]\d* passed\b|^OK\b")
 _ECHO = re.compile(r"\W*(?:g?make(?:\[\d+\])?: \*\*\*|collect2:|ninja: build stopped|npm (?:error|ERR!))")
@@ -52,7 +51,6 @@ _REVIEWER = "hitl_interrupt_decision"
 class Outcome:
     text: str  # for the call's own line; empty if there is nothing to say in a few words
     output: str  # what is left to show beneath it
-    error: str = ""  # the line that says why it failed
     failed: bool = False
 
 
@@ -82,6 +80,10 @@ def answered_by_reviewer(result: BaseMessage) -> bool:
     return refused or result.additional_kwargs.get("lc_source") == _REVIEWER
 
 
+def is_reviewed(result: BaseMessage) -> bool:
+    return answered_by_reviewer(result) or replaced_by_reviewer(text_of(result)) is not None
+
+
 def outcome_of(result: str, errored: bool, is_read: bool, runs: bool) -> Outcome:
     """Only a call that `runs` something has an exit code. Any other may quote one, or an error that is not its own."""
     output = _unwrapped(result)
@@ -104,7 +106,7 @@ def outcome_of(result: str, errored: bool, is_read: bool, runs: bool) -> Outcome
         return Outcome("ok" if code and not is_read else "(empty)", "", failed=False)
     if failed or crashed:
         error = _error_line(output)
-        return Outcome(f"FAILED: {error}" if failed else error, "" if error == output.strip() else output, error, True)
+        return Outcome(f"FAILED: {error}" if failed else error, "" if error == output.strip() else output, True)
     if len(output) <= SHORT_RESULT and len(output.strip().splitlines()) == 1 and not parse(output):
         return Outcome(output.strip(), "")
     return Outcome("", output)
@@ -123,7 +125,7 @@ def stated_outcome(record: Mapping[str, Any], outcome: Outcome, call: str, is_re
         made = {key: value for key, value in list(record.items())[:1] if is_simple(value) and str(value) not in call}
         stated, rest = made | stated, outcome.output
     text = one_line(value_text(stated)[1:-1], ERROR_LINE)
-    return Outcome(f"FAILED: {text}", rest, text, failed=True) if failed else Outcome(text, rest)
+    return Outcome(f"FAILED: {text}", rest, failed=True) if failed else Outcome(text, rest)
 
 
 def _states_failure(record: Mapping[str, Any], call: str) -> bool:
@@ -146,18 +148,13 @@ def reports_failure(text: str) -> bool:
 def _ends_in_a_crash(output: str) -> bool:
     ends = two_ends(output, SEARCHED_FOR_ERRORS)
     last = [line for line in ends.splitlines() if line.strip()][-LAST_LINES:]
-    return bool(_CRASH.search(ends)) and any(map(_TROUBLE.search, last)) and not _PASSED.search(last[-1])
-
-
-def last_line(output: str) -> str:
-    """Where a test or a build sums up."""
-    return one_line(output.rstrip().rpartition("\n")[2].strip("=-* "), ERROR_LINE)
+    return bool(_CRASH.search(ends)) and any(map(TROUBLE.search, last)) and not _PASSED.search(last[-1])
 
 
 def _error_line(output: str) -> str:
     """The last line that names trouble, unless it only passes on that of an earlier line."""
     lines = [line for line in two_ends(output, SEARCHED_FOR_ERRORS).splitlines() if line.strip()]
-    troubled = [line for line in lines if _TROUBLE.search(line)]
+    troubled = [line for line in lines if TROUBLE.search(line)]
     causes = [line for line in troubled if not _ECHO.match(line)]
     return one_line((causes or troubled or lines)[-1], ERROR_LINE)
 

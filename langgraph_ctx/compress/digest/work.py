@@ -1,0 +1,207 @@
+"""How the events of a branch bear on each other: which still hold, which work is finished, and what is in hand."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise, takewhile
+from operator import attrgetter
+from typing import NamedTuple
+
+from langgraph_ctx.compress.digest.events import SPEECH, Event, Kind
+from langgraph_ctx.compress.digest.parts import Part
+from langgraph_ctx.compress.digest.standing import Saying, most_binding
+from langgraph_ctx.messages.requests import form_of
+
+SETTLED_AFTER = 5  # calls for a request, after which they show whether it goes on with earlier work
+ATTENTION = 6  # messages, after which having touched a thing counts half
+REPEATED, LONG_NOTICE = 3, 120  # times, and characters
+
+_position = attrgetter("position")
+
+
+def fade(age: float, halved_after: float) -> float:
+    """Slower than an exponential, so that the old still has an order when there is room for it."""
+    return halved_after / (halved_after + age)
+
+
+def _file_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    """One of them may be written from a folder further down."""
+    short, long = sorted((one, other), key=len)
+    return short == long or long.endswith(f"/{short}")
+
+
+class _Request(NamedTuple):
+    position: int
+    calls: int
+    goes_on: bool  # a later request turns to one of its files or ids
+
+
+class Work:
+    def __init__(self, outside: Sequence[Event], staying: Sequence[Event] = ()) -> None:
+        """`outside` have left the window. `staying` are still in it, and are only judged by."""
+        self.events = sorted([*outside, *staying], key=_position)
+        self.staying = frozenset(staying)
+        self.now = self.events[-1].position if self.events else 0
+        self._touching: dict[str, list[Event]] = defaultdict(list)  # by a file's last name, or an id
+        self._newest: dict[str, Event] = {}  # by subject
+        for event in self.events:
+            for thing in {*map(_file_name, event.files), *event.ids}:
+                self._touching[thing].append(event)
+            self._newest.update(dict.fromkeys(event.subjects, event))
+        self._changes: dict[Event, list[Event]] = {}
+
+    def newest_first(self, *kinds: Kind) -> list[Event]:
+        """Those outside the window, of these kinds or of any."""
+        return [one for one in reversed(self.events) if one not in self.staying and (not kinds or one.kind in kinds)]
+
+    def age(self, event: Event) -> int:
+        return self.now - event.position
+
+    def following(self, event: Event) -> Iterator[Event]:
+        """The events of later steps."""
+        return (
+            self.events[at] for at in range(bisect_right(self.events, max(event.step), key=_position), len(self.events))
+        )
+
+    def next_step(self, event: Event) -> list[Event]:
+        return list(takewhile(lambda one: one.step[0] == max(event.step) + 1, self.following(event)))
+
+    # What still holds
+
+    def newer(self, event: Event) -> Event | None:
+        """The latest version of the same call, record or list, if that is another."""
+        return next((self._newest[one] for one in event.subjects if self._newest[one] is not event), None)
+
+    def changes_since(self, event: Event) -> list[Event]:
+        """To the files and ids that the event is about, oldest first."""
+        if event not in self._changes:
+            later = {one for one in self._about_the_same(event) if one.changes and one.position > event.position}
+            self._changes[event] = sorted(later, key=_position)
+        return self._changes[event]
+
+    def _about_the_same(self, event: Event) -> list[Event]:
+        same = [one for name in event.ids for one in self._touching[name]]
+        for path in event.files:
+            near = self._touching[_file_name(path)]
+            same += [one for one in near if any(_is_same_file(path, other) for other in one.files)]
+        return same
+
+    def is_undone(self, change: Event) -> bool:
+        """Whether each of its files has been written anew since."""
+        anew = [path for later in self.changes_since(change) for path in later.rewritten]
+        return bool(change.files) and all(any(_is_same_file(one, other) for other in anew) for one in change.files)
+
+    @cached_property
+    def standing(self) -> list[Event]:
+        """The requests and changes outside the window that a reader would miss, newest first."""
+        events = self.newest_first(Kind.REQUEST, Kind.CHANGE)
+        return [one for one in events if self.is_said_once(one) or (one.changes and not self.is_undone(one))]
+
+    def is_current(self, event: Event, part: Part) -> bool:
+        """Of a file that was edited since, only the text that the edits are known to have left alone."""
+        if self.newer(event):
+            return False
+        edits = [change for change in self.changes_since(event) if change.files] if event.kind is not Kind.RUN else []
+        if any(not edit.replaced_lines for edit in edits):
+            return False
+        return not any(line in part.text for edit in edits for line in edit.replaced_lines)
+
+    def changes_after(self, event: Event) -> int:
+        return len(self._edits) - bisect_right(self._edits, event.position)
+
+    @cached_property
+    def _edits(self) -> list[int]:
+        return [event.position for event in self.events if event.changes and event.files]
+
+    def is_repeated(self, request: Event) -> bool:
+        """Whether it is an earlier one of a long text that comes again and again, as a program's does."""
+        alike = self._alike[form_of(request.text)]
+        return len(request.text) > LONG_NOTICE and len(alike) >= REPEATED and request is not alike[-1]
+
+    def is_said_once(self, request: Event) -> bool:
+        return request in self._said_once
+
+    @cached_property
+    def _said_once(self) -> set[Event]:
+        """A short request may well be made again with another number."""
+        return {
+            one for alike in self._alike.values() for one in alike if len(alike) == 1 or len(one.text) <= LONG_NOTICE
+        }
+
+    @cached_property
+    def _alike(self) -> dict[str, list[Event]]:
+        alike = defaultdict(list)
+        for event in self.events:
+            if event.kind is Kind.REQUEST:
+                alike[form_of(event.text)].append(event)
+        return alike
+
+    @cached_property
+    def sayings(self) -> list[list[Saying]]:
+        """The user's words outside the window, those likeliest to bind first."""
+        requests = [event for event in reversed(self.newest_first(Kind.REQUEST)) if not self.is_repeated(event)]
+        return most_binding(requests, [event for event in self.events if event.kind is Kind.ANSWER])
+
+    # What is in hand
+
+    @cached_property
+    def _requests(self) -> list[_Request]:
+        """Newest first. A request with no calls of its own belongs to the one before it."""
+        requests, calls, later = [], list[Event](), set[str]()
+        for event in reversed(self.events):
+            if event.kind not in SPEECH:
+                calls.append(event)
+            elif calls and self.is_said_once(event):
+                things = {thing for call in calls for thing in (*call.files, *call.ids)}
+                requests.append(_Request(event.position, len(calls), goes_on=not later.isdisjoint(things)))
+                made = {path for call in calls for path in call.rewritten}
+                calls, later = [], (later | things) - made
+        return requests
+
+    @cached_property
+    def in_hand_from(self) -> int:
+        """Where the work in hand began. Earlier requests are finished.
+
+        A request goes on with the one before it if it turns to a file or an id of that. So neither a correction nor a
+        harness's error ends the work.
+        """
+        calls = 0
+        for request, earlier in pairwise(self._requests):
+            calls += request.calls
+            if calls >= SETTLED_AFTER and not earlier.goes_on:
+                return request.position
+        return 0
+
+    def is_in_hand(self, event: Event) -> bool:
+        return event.position >= self.in_hand_from
+
+    def in_hand(self, *kinds: Kind) -> list[Event]:
+        """Newest first."""
+        return list(filter(self.is_in_hand, self.newest_first(*kinds)))
+
+    @cached_property
+    def is_one_project(self) -> bool:
+        """Whether requests have turned to the things of earlier ones, so that any old text may be needed again."""
+        return any(request.goes_on for request in self._requests)
+
+    def is_edited(self, event: Event) -> bool:
+        return any(one.changes for one in self._about_the_same(event))
+
+    def heat(self, event: Event) -> float:
+        """How much the agent has been returning to the event's files and ids. One touch just now counts 1."""
+        held = {name for part in event.parts for name in part.names} if event.document else ()
+        touches = {event, *self._about_the_same(event), *(one for name in held for one in self._touching.get(name, ()))}
+        return sum(fade(self.age(one), ATTENTION) for one in touches)
+
+    def is_taken_up(self, part: Part, event: Event) -> bool:
+        """Whether the agent or the user went on to write a name that the part has, and the event's own call had not."""
+        return any(self._last_written.get(name, 0) > event.position for name in part.names if name not in event.heading)
+
+    @cached_property
+    def _last_written(self) -> dict[str, int]:
+        return {name: event.position for event in self.events for name in event.written_names}
