@@ -39,7 +39,7 @@ class Compaction:
     """What a boundary keeps. Shares are of the room: the budget less the system prompt and tools."""
 
     recent: float = 0.08
-    """The share kept as the newest whole steps."""
+    """The share kept as the newest whole steps. Of a large window that is not full, it is a share of the window."""
     digest: float = 0.48
     """The most that the digest takes. It gives way to a large `recent`, so that the two keep at most 0.8."""
     strategies: Mapping[str, Strategy] = field(default_factory=dict)

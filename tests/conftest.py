@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,9 @@ def postgres():
         run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
         yield f"postgresql://test@127.0.0.1:{port}/postgres"
         run("pg_ctl", "stop", "--mode=immediate")
+
+
+@pytest.fixture(autouse=True)
+def small_budgets_are_meant():
+    """Tests reach many boundaries quickly by budgets that an app would be warned of."""
+    warnings.filterwarnings("ignore", message=".*a boundary comes on almost every call")

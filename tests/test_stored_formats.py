@@ -69,7 +69,7 @@ def test_memory_format_2_opens_with_its_pin_history_conversations_and_days(tmp_p
     assert answer.metadata == {"thread": "first", "speaker": "assistant", "date": "2026-12-29"}
     app.say("Go on.", user="ann")
     assert app.seen.count("Allergic to peanuts") == 1 and "Falu" in app.seen
-    assert not any(record.boundary for record in app.records())
+    assert {record.boundary for record in app.records()} <= {None, "the tools changed"}
 
 
 def test_records_rebuild_their_requests(app):

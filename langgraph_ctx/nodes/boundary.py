@@ -121,7 +121,7 @@ def held_steps(call: Call, draft: Draft, earlier: Sequence[Step]) -> Held:
     """Of the steps between the task and the newest."""
     place = {step.id_hash: at for at, step in enumerate(earlier)}
     requests = requests_in(draft.steps)
-    live = [step.id_hash for step in (*of_the_open_turn([*earlier, *draft.steps[-1:]])[:1], *requests[-1:])]
+    live = [step.id_hash for step in (*of_the_open_turn(draft.after_task)[:1], *requests[-1:])]
     if draft.branch.ledger.request:  # which is another if the last one is "yes, do it"
         live.append(draft.branch.ledger.request.id_hash)
     marked = _latest_of_each([step for step in earlier if _is_marked(call, step)])

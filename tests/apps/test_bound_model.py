@@ -86,7 +86,7 @@ def test_a_nodes_other_code_has_every_message_and_the_model_only_tools_that_run(
     builder = StateGraph(Research).add_node(research).add_node("tools", ToolNode([search, *engineer.tools * with_ours]))
     builder.add_edge(START, "research").add_conditional_edges("research", tools_condition).add_edge("tools", "research")
     state = builder.compile(checkpointer=InMemorySaver()).invoke({"messages": ["Study the market."]}, CONFIG)
-    check(engineer, model)
+    check(engineer, model, boundaries=2)
     assert len(state["raw_notes"]) == 24 and ("ctx_recall" in names(model.requests[-1])) == with_ours
 
 

@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from langgraph_ctx import ContextWarning
+from langgraph_ctx import Compaction, ContextWarning
 from langgraph_ctx.search.languages import language_of
 from langgraph_ctx.search.questions import is_question
 from tests.memory.parts import Hashed, engineer_on, texts
@@ -95,7 +95,8 @@ def test_a_statement_is_no_question(text):
 
 
 def test_a_question_with_no_question_mark_recalls_the_thread(tmp_path):
-    app = App(tmp_path, ["Gut.", "Wir reden über vieles. " * 9 + "Der Schlüssel liegt unter dem blauen Blumentopf."])
+    replies = ["Gut.", "Wir reden über vieles. " * 9 + "Der Schlüssel liegt unter dem blauen Blumentopf."]
+    app = App(tmp_path, replies, compaction=Compaction(digest=0))
     app.say("Hilf mir beim Umzug in das neue Haus.")
     app.say("Erzähl weiter.")
     chat(app, 40)

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from langgraph_ctx import ContextError, Retrieval
+from langgraph_ctx import Compaction, ContextError, Retrieval
 from langgraph_ctx.search.sought import sought_by
 from langgraph_ctx.testing import tool_call
 from tests.support import App, chat
@@ -123,7 +123,7 @@ def test_turns_carry_their_day_and_a_day_finds_them(tmp_path, at):
             return tool_call("ctx_recall", handle="m10")
         return "It is a privet, so any time will do." if "hedge could" in request.messages[-1].text else "Noted."
 
-    app = App(tmp_path, reply, max_tokens=2_000)
+    app = App(tmp_path, reply, max_tokens=2_000, compaction=Compaction(digest=0))
     at("2026-03-03T09:00")
     chat(app, 4)
     at("2026-03-09T09:00")

@@ -13,6 +13,7 @@ from langgraph_ctx.compress.digest.work import Work, fade
 from langgraph_ctx.compress.passage_ranking import most_relevant
 from langgraph_ctx.compress.sentences import is_prose
 from langgraph_ctx.messages.requests import is_assent, is_plan
+from langgraph_ctx.search.words import words
 
 Offers = Iterator[Sequence[Piece]]  # each is taken with all of its pieces, or not at all
 Worths = Mapping[tuple[Event, Part], float]
@@ -21,6 +22,7 @@ Worths = Mapping[tuple[Event, Part], float]
 BINDING, USERS_WORDS, ACTIONS, DEAR, OFFER = 0.5, 0.3, 0.3, 0.5, 0.15
 # Shares of the size that the work deserves. An agent has only some of these, and they take what the others leave.
 RESULTS, RECORDS, EDITS, FINDINGS, TEXT, REMARKS, ANSWERS, INDEX = 0.1, 0.9, 0.15, 0.1, 0.3, 0.35, 0.1, 0.02
+FEW_RECORDS = 700  # tokens: more wait until the others have had their shares
 
 # In characters
 SHORT_RESULT, SHORT_RECORD, PAGE = 500, 1_500, 1_500
@@ -53,19 +55,20 @@ def choose(work: Work, page: Page, query: str, size: int) -> None:
         (_dear, DEAR),
         (_offer, OFFER),
     )
+    limit = page.free
+    for offers, share in lasting:
+        page.take(offers(work), share * limit)
+
+    left = size = min(size, page.free)
     deserving = (
         (_newest_results, RESULTS),
-        (_records, RECORDS),
+        (_records, min(RECORDS, FEW_RECORDS / max(size, 1))),
         (_edits, EDITS),
         (functools.partial(_findings, query=query), FINDINGS),
         (functools.partial(_text_in_hand, page=page), TEXT),
         (_remarks, REMARKS),
         (_answers, ANSWERS),
     )
-    limit = page.free
-    for offers, share in lasting:
-        page.take(offers(work), share * limit)
-    left = size = min(size, page.free)
     for offers, share in deserving:
         left -= page.take(offers(work), min(share * size, left - INDEX * size))
     for offers, _ in lasting:
@@ -180,10 +183,16 @@ def _records(work: Work) -> Offers:
         if event.document and not work.newer(event):
             worth = fade(work.age(event), RECORD_AGE) * work.heat(event)
             if isinstance(event.document, dict) and len(event.text) <= SHORT_RECORD:
-                worths |= {(event, part): worth for part in event.parts}
+                rows = (part for part in event.parts if part.keys and not _only_echoes(part, event))
+                worths |= {(event, part): worth for part in rows}
             else:
                 worths |= {(event, part): worth * LISTED_ROW for part in event.parts if work.is_taken_up(part, event)}
     return ([piece] for piece in _best_first(worths))
+
+
+def _only_echoes(part: Part, event: Event) -> bool:
+    """Whether it says nothing that the call did not."""
+    return set(words(event.heading)).issuperset(words(part.values or part.text))
 
 
 def _edits(work: Work) -> Offers:
@@ -196,19 +205,27 @@ def _edits(work: Work) -> Offers:
 
 
 def _findings(work: Work, query: str) -> Offers:
-    """The passages that bear on the request, of each text of which the agent has not said what it took from it."""
+    """Of a page, the passages that bear on the request. Of other output, the one that the agent remarked on.
 
-    def is_open(event: Event) -> bool:
-        after = work.next_step(event)
-        noted = any(one.kind is Kind.NOTE or (one.kind in SPEECH and len(one.text) >= TOOK_NOTE) for one in after)
-        return bool(event.text) and not (noted or work.newer(event) or work.changes_since(event))
+    Neither is needed once the agent has said what it took from the result.
+    """
 
     def best(event: Event) -> Offers:
-        places = most_relevant([part.text for part in event.parts], f"{query}\n{event.heading}")
-        yield from _in_order(event, (event.parts[at] for at in islice(places, MOST_FINDINGS)))
+        after = work.next_step(event)
+        remark = " ".join(one.text for one in after if one.kind in SPEECH)
+        if len(remark) >= TOOK_NOTE or any(one.kind is Kind.NOTE for one in after):
+            return
+        wanted, most = (remark, 1)
+        if event.document or is_prose(event.text):
+            wanted, most = f"{query}\n{event.heading}\n{remark}", MOST_FINDINGS
+        if wanted:
+            places = most_relevant([part.text for part in event.parts], wanted)
+            yield from _in_order(
+                event, (event.parts[at] for at in islice(places, most) if not _only_echoes(event.parts[at], event))
+            )
 
-    texts = filter(is_open, work.in_hand(Kind.READ, Kind.RUN))
-    return _by_turns(best(event) for event in texts if event.document or is_prose(event.text))
+    results = (event for event in work.in_hand(Kind.READ, Kind.RUN) if len(event.text) > SHORT_RESULT)
+    return _by_turns(best(event) for event in results if not (work.newer(event) or work.changes_since(event)))
 
 
 def _text_in_hand(work: Work, page: Page) -> Offers:
@@ -223,7 +240,7 @@ def _text_in_hand(work: Work, page: Page) -> Offers:
         worths |= {(event, part): worth * WRITTEN * fade(len(event.given), NARROW) for part in event.given}
         worth *= fade(len(event.parts), NARROW) * (OUTPUT if event.kind is Kind.RUN else 1)
         if worth >= LEAST_WORTH:
-            is_long = len(event.text) > PAGE
+            is_long = len(event.text) > (SHORT_RESULT if event.document else PAGE)
             unused = {part for part in event.parts if is_long and not work.is_taken_up(part, event)}
             worths |= {(event, part): worth * (UNUSED if part in unused else 1) for part in event.parts}
     for piece in _best_first(worths):
@@ -242,16 +259,24 @@ def _is_worth_only_its_gist(work: Work, event: Event) -> bool:
 
 
 def _remarks(work: Work) -> Offers:
-    return (_with_reply(work, piece) for piece in _most_telling(work, work.in_hand(Kind.REMARK, Kind.ANSWER)))
+    return (
+        _with_reply(work, piece) for piece in _most_telling(work, _distinct(work.in_hand(Kind.REMARK, Kind.ANSWER)))
+    )
 
 
 def _answers(work: Work) -> Offers:
     """How each request ended: the paragraph that says the most. Then the rest, where the work goes on."""
-    answers = work.newest_first(Kind.ANSWER)
+    answers = _distinct(work.newest_first(Kind.ANSWER))
     best = {piece.event: piece for piece in reversed(_most_telling(work, answers))}
     endings = (best[event] for event in answers if event in best)
-    for piece in chain(endings, (Piece(event, event.parts) for event in work.in_hand(Kind.ANSWER))):
+    for piece in chain(endings, (Piece(event, event.parts) for event in answers if work.is_in_hand(event))):
         yield _with_reply(work, piece)
+
+
+def _distinct(said: Sequence[Event]) -> list[Event]:
+    """Of those with the same words, the first."""
+    first = {event.text: event for event in reversed(said)}
+    return [event for event in said if first[event.text] is event]
 
 
 def _with_reply(work: Work, said: Piece) -> list[Piece]:

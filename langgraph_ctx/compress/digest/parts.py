@@ -122,6 +122,8 @@ def value_parts(value: Any, label: str, owner: Part | None = None, depth: int = 
         return output_parts(printable(text_or_json(value)), label=label, owner=owner)
     if _is_filed_by_id(value):
         value = [record if key in record.values() else {"#": key, **record} for key, record in value.items()]
+    if isinstance(value, list) and value and all(isinstance(row, list) and is_simple(row) for row in value):
+        return output_parts("\n".join(map(value_text, value)), label=label, owner=owner)  # a series, or a query's rows
     if isinstance(value, list) and not all(map(_is_scalar, value)):
         return [part for item in value for part in value_parts(item, label, owner, depth + 1)]
     if not isinstance(value, dict):

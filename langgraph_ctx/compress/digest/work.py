@@ -151,13 +151,14 @@ class Work:
 
     @cached_property
     def _requests(self) -> list[_Request]:
-        """Newest first. A request with no calls of its own belongs to the one before it."""
+        """Newest first. One that has no calls of its own, or interrupts a turn, belongs to the one before it."""
         requests, calls, later = [], list[Event](), set[str]()
+        mid_turn = {max(event.step) + 1 for event in self.events if event.kind not in SPEECH}
         for event in reversed(self.events):
             if event.kind not in SPEECH:
                 calls.append(event)
-            elif calls and self.is_said_once(event):
-                things = {thing for call in calls for thing in (*call.files, *call.ids)}
+            elif calls and self.is_said_once(event) and event.position not in mid_turn:
+                things = {thing for call in calls for thing in (*call.files, *call.ids) or call.written_names}
                 requests.append(_Request(event.position, len(calls), goes_on=not later.isdisjoint(things)))
                 made = {path for call in calls for path in call.rewritten}
                 calls, later = [], (later | things) - made
@@ -167,8 +168,8 @@ class Work:
     def in_hand_from(self) -> int:
         """Where the work in hand began. Earlier requests are finished.
 
-        A request goes on with the one before it if it turns to a file or an id of that. So neither a correction nor a
-        harness's error ends the work.
+        A request goes on with the one before it if it turns to a file, an id or a name of that. So neither a
+        correction nor a harness's error ends the work.
         """
         calls = 0
         for request, earlier in pairwise(self._requests):
