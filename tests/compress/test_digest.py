@@ -376,3 +376,9 @@ def test_a_harness_error_that_comes_again_and_again_is_shown_once():
     error = "Your reply could not be read: it had {} actions. " + "Give exactly one, in the usual format. " * 2
     talk = [message for n in range(2, 7) for message in (AIMessage("Hm."), HumanMessage(error.format(n)))]
     assert written([HumanMessage("Fix the build."), *talk]).count("could not be read") == 1
+
+
+def test_a_summary_from_before_the_app_had_us_is_kept():
+    summary = HumanMessage(filler("so far", 20), additional_kwargs={"lc_source": "summarization"})
+    text = written([summary], *(step("read_file", filler(n, 30), path=f"part{n}.py") for n in range(30)), limit=1_200)
+    assert all(line in text for line in summary.text.splitlines())

@@ -11,7 +11,6 @@ from langgraph_ctx.compress.digest.parts import TOTALS, TROUBLE, Part
 from langgraph_ctx.compress.digest.standing import is_short
 from langgraph_ctx.compress.digest.work import Work, fade
 from langgraph_ctx.compress.passage_ranking import most_relevant
-from langgraph_ctx.compress.sentences import is_prose
 from langgraph_ctx.messages.requests import is_assent, is_plan
 from langgraph_ctx.search.words import words
 
@@ -86,9 +85,14 @@ def _in_order(event: Event, parts: Iterable[Part]) -> Offers:
     return ([Piece(event, [part])] for part in parts)
 
 
-def _by_turns(offers: Iterable[Offers]) -> Offers:
+def _by_turns(sources: Iterable[Offers]) -> Offers:
     """The first of each, then the second of each."""
-    return (offer for turn in zip_longest(*offers) for offer in turn if offer)
+    going_on = []
+    for offers in sources:
+        if offer := next(offers, None):
+            going_on.append(offers)
+            yield offer
+    yield from (offer for turn in zip_longest(*going_on) for offer in turn if offer)
 
 
 def _best_first(worths: Worths) -> list[Piece]:
@@ -155,7 +159,7 @@ def _dear(work: Work) -> Offers:
     """Other agents' reports, and what the agent has just recalled and not yet used."""
     last_answer = max((event.position for event in work.events if event.kind is Kind.ANSWER), default=0)
     recalled = [event for event in work.newest_first(Kind.RECALL) if event.position > last_answer]
-    dear = [*recalled, *(event for event in work.in_hand(Kind.RUN) if event.is_report)]
+    dear = [*recalled, *(event for event in work.in_hand(Kind.RUN, Kind.NOTICE) if event.is_report)]
     yield from ([Piece(event, event.parts)] for event in dear)
     yield from _by_turns(_in_order(event, event.parts) for event in dear)
 
@@ -170,7 +174,7 @@ def _newest_results(work: Work) -> Offers:
             continue
         if len(event.text) <= SHORT_RESULT:
             yield [Piece(event, event.parts)]
-        elif event.kind is Kind.RUN and not is_prose(event.text):
+        elif event.kind is Kind.RUN and not event.is_prose:
             failures = {(part.under, part.text): part for part in event.parts if TROUBLE.search(part.text)}
             yield [Piece(event, event.parts[-1:])]
             yield from _in_order(event, islice(failures.values(), MOST_FAILURES))
@@ -216,7 +220,7 @@ def _findings(work: Work, query: str) -> Offers:
         if len(remark) >= TOOK_NOTE or any(one.kind is Kind.NOTE for one in after):
             return
         wanted, most = (remark, 1)
-        if event.document or is_prose(event.text):
+        if event.document or event.is_prose:
             wanted, most = f"{query}\n{event.heading}\n{remark}", MOST_FINDINGS
         if wanted:
             places = most_relevant([part.text for part in event.parts], wanted)
@@ -225,7 +229,7 @@ def _findings(work: Work, query: str) -> Offers:
             )
 
     results = (event for event in work.in_hand(Kind.READ, Kind.RUN) if len(event.text) > SHORT_RESULT)
-    return _by_turns(best(event) for event in results if not (work.newer(event) or work.changes_since(event)))
+    return _by_turns(best(event) for event in results if not (work.newer(event) or work.last_change(event)))
 
 
 def _text_in_hand(work: Work, page: Page) -> Offers:
@@ -255,12 +259,13 @@ def _is_worth_only_its_gist(work: Work, event: Event) -> bool:
     if event.kind is Kind.RUN and (event.failed or TOTALS.search(event.parts[-1].text)):
         return True
     is_noted = any(one.kind is Kind.NOTE for one in work.next_step(event))
-    return not work.is_edited(event) and (is_noted or (not event.document and is_prose(event.text)))
+    return not work.is_edited(event) and (is_noted or (not event.document and event.is_prose))
 
 
 def _remarks(work: Work) -> Offers:
     return (
-        _with_reply(work, piece) for piece in _most_telling(work, _distinct(work.in_hand(Kind.REMARK, Kind.ANSWER)))
+        _with_reply(work, piece)
+        for piece in _most_telling(work, _distinct(work.in_hand(Kind.REMARK, Kind.ANSWER, Kind.NOTICE)))
     )
 
 

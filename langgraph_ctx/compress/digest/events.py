@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from langgraph_ctx.compress.digest.parts import Part, output_parts, paragraph_parts, sentence_parts, value_parts
+from langgraph_ctx.compress.sentences import is_prose
 from langgraph_ctx.messages.content import strings
 from langgraph_ctx.messages.entries import Entry
 from langgraph_ctx.search.words import names
@@ -36,6 +37,7 @@ class Event:
     heading: str = ""  # the speaker, or the call
     text: str = ""  # the words, or what the outcome leaves of the result
     binds: bool = False  # the app marked it, or it holds a person's answer or a to-do list
+    is_report: bool = False  # it would take another agent's or model's work to get it again
 
     # Of a call
     outcome: str = ""  # how it went, in a few words
@@ -43,7 +45,6 @@ class Event:
     long_arguments: Mapping[str, Any] = field(default_factory=dict)
     document: Any = None  # the result, if it is JSON
     failed: bool = False
-    is_report: bool = False  # it would take another agent's work to get it again
     sets_up: str = ""  # the part of a command that outlasts it: a change of folder, or a job in the background
     files: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
@@ -58,6 +59,10 @@ class Event:
     @property
     def changes(self) -> bool:
         return self.kind is Kind.CHANGE and not self.failed
+
+    @cached_property
+    def is_prose(self) -> bool:
+        return is_prose(self.text)
 
     @cached_property
     def given(self) -> list[Part]:

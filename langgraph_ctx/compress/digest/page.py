@@ -59,9 +59,6 @@ class Page:
         self._lines = set(telling_lines(shown))
         self.free = limit - count(self._text([]))
 
-    def has(self, event: Event) -> bool:
-        return event in self._has
-
     def repeats(self, part: Part) -> bool:
         """Whether the window has all of its lines already."""
         return bool(part.lines) and self._lines.issuperset(part.lines)
@@ -128,7 +125,8 @@ class Page:
             text = fullest(first, len(taken), self._limit, self._count)
             taken = taken[: sizes.get(text, 0)]
         named = {piece.event for offer in taken for piece in offer}
-        judged_by = {change for piece in self._shown(taken) for change in self._work.changes_since(piece)}
+        quoted = (event for event, parts in self._shown(taken).items() if parts)
+        judged_by = {change for event in quoted for change in self._work.changes_since(event)}
         return Listing(text, frozenset(named | judged_by))
 
     def _shown(self, taken: Sequence[Sequence[Piece]]) -> dict[Event, set[Part]]:
@@ -176,8 +174,8 @@ class Page:
             remark = f" (newer: {self._handle(newer.entry)})"
         elif event.kind is Kind.RUN and not event.binds and (edits := work.changes_after(event)):
             remark = f" ({counted(edits, 'edit')} ago)"
-        elif event.kind is Kind.READ and (changes := work.changes_since(event)):
-            remark = f" (changed since, in {self._handle(changes[-1].entry)})"
+        elif event.kind is Kind.READ and (change := work.last_change(event)):
+            remark = f" (changed since, in {self._handle(change.entry)})"
         return f"\n{QUOTED}".join(f"{handle} {event.heading}{outcome}{remark}".splitlines())
 
     def _entry(self, event: Event, shown: Mapping[Event, set[Part]], first_with_keys: dict[str, Event]) -> str:

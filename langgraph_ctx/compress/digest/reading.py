@@ -90,7 +90,10 @@ class Reader:
         if message.name:
             speaker = f"{'agent' if role == 'assistant' else speaker} {_short(message.name)}"
         heading, binds = f"{speaker}{_attachments(message)}:", is_kept(message) or is_from_us(message)
-        said = Event(kind=kind, entry=item.entry, step=step, heading=heading, text=text, binds=binds)
+        is_summary = message.additional_kwargs.get("lc_source") == "summarization"  # from before the app had us
+        said = Event(
+            kind=kind, entry=item.entry, step=step, heading=heading, text=text, binds=binds, is_report=is_summary
+        )
         return [said] if text or media_of(message) else []
 
     def _call(

@@ -1,8 +1,9 @@
 """How the events of a branch bear on each other: which still hold, which work is finished, and what is in hand."""
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise, takewhile
 from operator import attrgetter
@@ -15,6 +16,7 @@ from langgraph_ctx.messages.requests import form_of
 
 SETTLED_AFTER = 5  # calls for a request, after which they show whether it goes on with earlier work
 ATTENTION = 6  # messages, after which having touched a thing counts half
+MOST_TOUCHES = 10  # of one thing, that count
 REPEATED, LONG_NOTICE = 3, 120  # times, and characters
 
 _position = attrgetter("position")
@@ -25,14 +27,15 @@ def fade(age: float, halved_after: float) -> float:
     return halved_after / (halved_after + age)
 
 
-def _file_name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def _is_same_file(one: str, other: str) -> bool:
-    """One of them may be written from a folder further down."""
-    short, long = sorted((one, other), key=len)
-    return short == long or long.endswith(f"/{short}")
+def _full_paths(paths: Collection[str]) -> dict[str, list[str]]:
+    """The files that each path may mean. One that is written from a folder further down ends a longer one."""
+    endings = {path: [path[at + 1 :] for at, sign in enumerate(path) if sign == "/"] for path in paths}
+    partial = {ending for its in endings.values() for ending in its}
+    meant = defaultdict(list)
+    for path in sorted(set(paths) - partial):
+        for written in (path, *endings[path]):
+            meant[written].append(path)
+    return meant
 
 
 class _Request(NamedTuple):
@@ -47,13 +50,24 @@ class Work:
         self.events = sorted([*outside, *staying], key=_position)
         self.staying = frozenset(staying)
         self.now = self.events[-1].position if self.events else 0
-        self._touching: dict[str, list[Event]] = defaultdict(list)  # by a file's last name, or an id
+        self._meant = _full_paths({path for event in self.events for path in event.files})
+        # By file or id, oldest first
+        self._touches: dict[str, list[Event]] = defaultdict(list)
+        self._changes: dict[str, list[Event]] = defaultdict(list)
+        self._rewritten: dict[str, int] = {}  # where each file last was
         self._newest: dict[str, Event] = {}  # by subject
         for event in self.events:
-            for thing in {*map(_file_name, event.files), *event.ids}:
-                self._touching[thing].append(event)
+            for thing in self._things(event):
+                self._touches[thing].append(event)
+                self._changes[thing] += [event] if event.changes else []
+            self._rewritten.update(dict.fromkeys(self._files(event.rewritten if event.changes else ()), event.position))
             self._newest.update(dict.fromkeys(event.subjects, event))
-        self._changes: dict[Event, list[Event]] = {}
+
+    def _files(self, paths: Sequence[str]) -> set[str]:
+        return {file for path in paths for file in self._meant[path]}
+
+    def _things(self, event: Event) -> set[str]:
+        return self._files(event.files).union(event.ids)
 
     def newest_first(self, *kinds: Kind) -> list[Event]:
         """Those outside the window, of these kinds or of any."""
@@ -77,24 +91,19 @@ class Work:
         """The latest version of the same call, record or list, if that is another."""
         return next((self._newest[one] for one in event.subjects if self._newest[one] is not event), None)
 
-    def changes_since(self, event: Event) -> list[Event]:
-        """To the files and ids that the event is about, oldest first."""
-        if event not in self._changes:
-            later = {one for one in self._about_the_same(event) if one.changes and one.position > event.position}
-            self._changes[event] = sorted(later, key=_position)
-        return self._changes[event]
+    def changes_since(self, event: Event) -> Iterator[Event]:
+        """To the files and ids that the event is about. Those to each come newest first."""
+        for thing in sorted(self._things(event)):
+            yield from takewhile(lambda change: change.position > event.position, reversed(self._changes[thing]))
 
-    def _about_the_same(self, event: Event) -> list[Event]:
-        same = [one for name in event.ids for one in self._touching[name]]
-        for path in event.files:
-            near = self._touching[_file_name(path)]
-            same += [one for one in near if any(_is_same_file(path, other) for other in one.files)]
-        return same
+    def last_change(self, event: Event) -> Event | None:
+        """If it came after the event."""
+        return next(self.changes_since(event), None)
 
     def is_undone(self, change: Event) -> bool:
         """Whether each of its files has been written anew since."""
-        anew = [path for later in self.changes_since(change) for path in later.rewritten]
-        return bool(change.files) and all(any(_is_same_file(one, other) for other in anew) for one in change.files)
+        files = self._files(change.files)
+        return bool(files) and all(self._rewritten.get(file, 0) > change.position for file in files)
 
     @cached_property
     def standing(self) -> list[Event]:
@@ -104,12 +113,8 @@ class Work:
 
     def is_current(self, event: Event, part: Part) -> bool:
         """Of a file that was edited since, only the text that the edits are known to have left alone."""
-        if self.newer(event):
-            return False
-        edits = [change for change in self.changes_since(event) if change.files] if event.kind is not Kind.RUN else []
-        if any(not edit.replaced_lines for edit in edits):
-            return False
-        return not any(line in part.text for edit in edits for line in edit.replaced_lines)
+        edits = (change for change in self.changes_since(event) if change.files and event.kind is not Kind.RUN)
+        return all(edit.replaced_lines and not any(line in part.text for line in edit.replaced_lines) for edit in edits)
 
     def changes_after(self, event: Event) -> int:
         return len(self._edits) - bisect_right(self._edits, event.position)
@@ -191,13 +196,14 @@ class Work:
         return any(request.goes_on for request in self._requests)
 
     def is_edited(self, event: Event) -> bool:
-        return any(one.changes for one in self._about_the_same(event))
+        return any(self._changes[thing] for thing in self._things(event))
 
     def heat(self, event: Event) -> float:
         """How much the agent has been returning to the event's files and ids. One touch just now counts 1."""
         held = {name for part in event.parts for name in part.names} if event.document else ()
-        touches = {event, *self._about_the_same(event), *(one for name in held for one in self._touching.get(name, ()))}
-        return sum(fade(self.age(one), ATTENTION) for one in touches)
+        things = self._things(event).union(held)
+        touches = {event, *(one for thing in things for one in self._touches.get(thing, [])[-MOST_TOUCHES:])}
+        return math.fsum(fade(self.age(one), ATTENTION) for one in touches)
 
     def is_taken_up(self, part: Part, event: Event) -> bool:
         """Whether the agent or the user went on to write a name that the part has, and the event's own call had not."""
