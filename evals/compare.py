@@ -2,8 +2,9 @@
 
     python evals/compare.py TRANSCRIPTS --room 12000
 
-Each conversation is played to a real agent under each manager, and what its model is sent is measured. Replies come
-from the recording, so the figures say what a model could see, not whether it would succeed. See docs/benchmarks.md.
+Each conversation is played to a real agent under each manager. Before each recorded action, the agent reads again what
+the action needs and the request no longer shows. The figures say what forgetting costs, not whether a model would
+succeed. See docs/benchmarks.md.
 """
 
 import json
@@ -22,6 +23,7 @@ from langchain_core.messages import BaseMessage, ToolMessage, trim_messages
 from rich import box
 from rich.table import Table
 
+from evals.closed_loop import PAGE, READS_A_ROUND, ROUND_TOKENS, ROUNDS_AN_ACTION, Rereader, joined, play_closed
 from evals.command import run_command
 from evals.masking import Masking
 from langgraph_ctx import ContextEngineer
@@ -30,18 +32,17 @@ from langgraph_ctx.errors import BudgetError, ContextError, cause
 from langgraph_ctx.messages.content import Request, calls, role, text_of
 from langgraph_ctx.messages.schemas import Schemas
 from langgraph_ctx.messages.tokens import PER_REQUEST, TokenCounter, clip
-from langgraph_ctx.providers.billing import CACHE_READ, CACHE_WRITE, Bill
+from langgraph_ctx.providers.billing import CACHE_READ, CACHE_WRITE, Meter
 from langgraph_ctx.replay.conversation import Conversation
-from langgraph_ctx.replay.playback import play, unmanaged
 from langgraph_ctx.replay.reader import read_conversations
 from langgraph_ctx.replay.sources.files import SUFFIXES, has_transcript_suffix
-from langgraph_ctx.replay.usable import Judge, identifiers, visible
+from langgraph_ctx.replay.usable import identifiers, visible
 from langgraph_ctx.reports.terminal import console, inert
 from langgraph_ctx.support.models import chat_model
 from langgraph_ctx.support.scratch import scratch_folder
 from langgraph_ctx.testing import ScriptedModel
 
-OUTPUT_PRICE = 5  # of a summary's tokens, where a plain input token costs 1
+OUTPUT_PRICE = 5  # of an output token, where a plain input token costs 1
 SUMMARY_TOKENS = 800
 STAND_IN = "a stand-in that lists the most mentioned identifiers; a real model may do better or worse"
 _COUNTER = TokenCounter()
@@ -174,40 +175,38 @@ def is_valid(messages: Sequence[BaseMessage]) -> bool:
 
 
 def measure(manager: str, run: Run, advance: Callable[[], None]) -> Tally[str]:
-    recording = run.conversation
-    judge, whole_requests = Judge(recording), iter(unmanaged(recording, _COUNTER).charges)
+    rereader, meter = Rereader(run.conversation), Meter(_COUNTER)  # before a manager can edit the recording
     tally: Tally[str] = Tally()
 
     def watch(request: Request) -> None:
-        verdict, is_pressed = judge.verdict(request), next(whole_requests).tokens > run.budget
+        meter.start(request.tools)
+        meter.append(request.messages)
+        meter.charge()
         tally["invalid"] += not is_valid(request.messages)
-        tally["pressed"] += is_pressed
-        if is_pressed and verdict:
-            tally.update(judged=1, grounded=int(verdict.grounded), usable=int(verdict.usable))
-        advance()
 
     middleware = MANAGERS[manager](run)
     try:
-        bill: Bill = play(run.conversation, middleware, thread="compare", counter=_COUNTER, watch=watch)
+        play_closed(run.conversation, middleware, rereader, watch, advance)
     except BudgetError as error:
-        raise ContextError(f"conversation {recording.name}: {error}") from None
+        raise ContextError(f"conversation {run.conversation.name}: {error}") from None
+    bill, asking = meter.bill, rereader.rounds * ROUND_TOKENS * OUTPUT_PRICE
+    tally.update(actions=rereader.actions, rounds=rereader.rounds, unmet=rereader.unmet)
     tally.update(calls=bill.calls, over=bill.over(run.budget), tokens=bill.tokens, cached=bill.cached)
-    tally.update(cost=round(bill.cost) + run.summary_cost, summaries=run.summaries)
+    tally.update(cost=round(bill.cost) + asking + run.summary_cost, summaries=run.summaries)
     return tally
 
 
 def figures(tally: Tally[str]) -> dict[str, Any]:
     return {
+        "actions": tally["actions"],
         "calls": tally["calls"],
-        "pressed_calls": tally["pressed"],
-        "judged_calls": tally["judged"],
         "over_budget": tally["over"],
         "invalid": tally["invalid"],
-        "usable": round(tally["usable"] / tally["judged"], 4) if tally["judged"] else None,
-        "grounded": round(tally["grounded"] / tally["judged"], 4) if tally["judged"] else None,
+        "rereads_per_100": round(100 * tally["rounds"] / tally["actions"], 1),
+        "unmet": tally["unmet"],
         "cache_hit_rate": round(tally["cached"] / tally["tokens"], 4),
         "tokens_per_call": round(tally["tokens"] / tally["calls"]),
-        "cost_per_call": round(tally["cost"] / tally["calls"]),
+        "cost_per_action": round(tally["cost"] / tally["actions"]),
         "summaries": tally["summaries"],
     }
 
@@ -235,22 +234,22 @@ def answered(conversation: Conversation) -> Conversation:
 def show(report: dict[str, Any]) -> None:
     out, any_one = console(), next(iter(report["managers"].values()))
     budget = f"system and tools + {report['room']:,}" if report["room"] else f"{report['max_tokens']:,}"
-    out.print(f"{report['conversations']:,} conversations, {any_one['calls']:,} calls, a budget of {budget} tokens")
+    played = f"{report['conversations']:,} conversations{' in one thread' if report['marathon'] else ''}"
+    out.print(f"{played}, {any_one['actions']:,} actions, a budget of {budget} tokens")
     table = Table("", box=box.SIMPLE_HEAD, collapse_padding=True)
-    for heading in ("over budget", "invalid", "usable", "cache hits", "tokens per call", "cost per call"):
+    for heading in ("over budget", "invalid", "re-reads per 100", "unmet", "cache hits", "cost per action"):
         table.add_column(heading, justify="right", max_width=9)
     for name, row in report["managers"].items():
-        shares = ["-" if row[key] is None else f"{row[key]:.1%}" for key in ("usable", "cache_hit_rate")]
-        counts = [f"{row[key]:,}" for key in ("over_budget", "invalid", "tokens_per_call", "cost_per_call")]
-        table.add_row(name, *counts[:2], *shares, *counts[2:])
+        counts = [f"{row[key]:,}" for key in ("over_budget", "invalid", "rereads_per_100", "unmet")]
+        table.add_row(name, *counts, f"{row['cache_hit_rate']:.1%}", f"{row['cost_per_action']:,}")
     out.print(table)
     out.print(
-        f"Usable: in {any_one['pressed_calls']:,} calls the history no longer fitted, and in "
-        f"{any_one['judged_calls']:,} of those the recorded next action took identifiers or lines from it. This is "
-        "the share of them whose request showed each with its meaning: an id with its record or within its line, a "
-        "copied line between its neighbours. No model reads the requests or opens a handle or a file.\n"
+        "Re-reads are rounds of reading per 100 actions. Before each recorded action, the agent reads again each "
+        "identifier or line that the action takes from the history and the request does not show with its meaning: up "
+        f"to {READS_A_ROUND} pages of {PAGE:,} characters a round, and {ROUNDS_AN_ACTION} rounds. Unmet actions still "
+        "lacked something then. No model reads the requests or opens a handle or a file.\n"
         f"Cost is in plain input tokens under an ideal prefix cache (read {CACHE_READ}, write {CACHE_WRITE}), "
-        f"summaries included. The peers' summaries are by {inert(report['summarizer'])}."
+        f"re-reads and summaries included. The peers' summaries are by {inert(report['summarizer'])}."
     )
 
 
@@ -261,6 +260,7 @@ def compare(
     model: Annotated[str | None, typer.Option(help="PROVIDER:MODEL for the peers' summaries; it is sent text.")] = None,
     only: Annotated[list[str] | None, typer.Option(help=f"One of {', '.join(MANAGERS)}. May be repeated.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many conversations of each file.")] = None,
+    marathon: Annotated[int | None, typer.Option(min=1, help="Join the first so many into one thread.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Compare langgraph-ctx with no management, masking, LangChain's own context managers and deepagents."""
@@ -271,12 +271,13 @@ def compare(
         raise ContextError(f"--only {unknown[0]} names no manager. Use {', '.join(MANAGERS)}.")
     if "deepagents" in tallies and not find_spec("deepagents"):
         raise ContextError("deepagents is not installed. Run pip install deepagents, or choose others with --only.")
-    conversations = read_all(transcripts, limit)
+    recordings = read_all(transcripts, limit)[:marathon]
+    conversations = [joined(recordings)] if marathon else recordings
     summarizer = chat_model(model or None, role="--model", other_form="leave it out for a stand-in")
-    fixed = [fixed_tokens(one) for one in conversations]
+    fixed = [fixed_tokens(one) + count([], [Rereader(one).tool()]) for one in conversations]
     if max_tokens and max_tokens <= max(fixed):
         raise ContextError(f"A system prompt and its tools take {max(fixed):,} tokens. Give a larger --max-tokens.")
-    with progress("Replaying calls", len(tallies) * sum(len(one.turns()) for one in conversations)) as advance:
+    with progress("Replaying actions", len(tallies) * sum(len(one.turns()) for one in conversations)) as advance:
         for conversation, taken in zip(conversations, fixed, strict=True):
             budget = taken + room if room else max_tokens or 0
             for name, tally in tallies.items():
@@ -285,8 +286,9 @@ def compare(
                     tally.update(measure(name, run, advance))
     peers = ["deepagents"] if "deepagents" in tallies else []
     report = {
-        "format": 1,
-        "conversations": len(conversations),
+        "format": 2,
+        "conversations": len(recordings),
+        "marathon": bool(marathon),
         "max_tokens": max_tokens,
         "room": room,
         "summarizer": model or STAND_IN,

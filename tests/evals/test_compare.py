@@ -45,11 +45,11 @@ def test_every_manager_is_measured_on_the_same_calls(run):
     report = json.loads(out)
     rows = report["managers"]
     assert code == 0 and list(rows) == list(compare.MANAGERS) and "stand-in" in report["summarizer"]
-    assert {(row["calls"], row["judged_calls"]) for row in rows.values()} == {(14, rows["none"]["over_budget"])}
-    assert rows["none"]["usable"] == rows["none"]["grounded"] == 1 and rows["none"]["over_budget"] > 0
-    assert rows["trimming"]["invalid"] > 0 and rows["trimming"]["grounded"] == 0  # it finds no user message to start on
+    assert all(row["actions"] == 14 for row in rows.values())
+    assert rows["none"]["calls"] == 14 and rows["none"]["unmet"] == 0 < rows["none"]["over_budget"]
+    assert rows["trimming"]["invalid"] > 0 and rows["trimming"]["unmet"] > 0  # it finds no user message to start on
+    assert rows["masking"]["rereads_per_100"] == round(100 * (rows["masking"]["calls"] - 14) / 14, 1) > 0
     assert rows["clearing"]["tokens_per_call"] < rows["none"]["tokens_per_call"]
-    assert all(row["usable"] <= row["grounded"] for row in rows.values())
     for name in ("masking", "summarization", "deepagents", "langgraph-ctx"):
         assert rows[name]["over_budget"] == rows[name]["invalid"] == 0
         assert (rows[name]["summaries"] > 0) == (name in ("summarization", "deepagents"))
@@ -70,14 +70,24 @@ def test_a_model_is_given_the_peers_own_prompt_and_is_billed(run, monkeypatch):
         row = report["managers"]["summarization"]
         assert report["summarizer"] == "mine" and row["summaries"] == model.calls > 0
         assert "item_0_11" in model.requests[0].messages[0].text
-        costs.append(row["cost_per_call"])
+        costs.append(row["cost_per_action"])
     assert costs[0] < costs[1]
+
+
+def test_a_marathon_is_one_valid_thread(run, tmp_path):
+    (tmp_path / "run.json").unlink()
+    (tmp_path / "runs.jsonl").write_text("\n".join([json.dumps(transcript())] * 3))
+    report = json.loads(run("--room", 100_000, "--marathon", 2, "--only", "none", "--json")[1])
+    alone = json.loads(run("--room", 100_000, "--only", "none", "--json")[1])["managers"]["none"]
+    row = report["managers"]["none"]
+    assert (report["conversations"], row["actions"], row["invalid"]) == (2, 28, 0)
+    assert row["tokens_per_call"] > 1.5 * alone["tokens_per_call"]
 
 
 def test_the_table_says_what_it_does_not_show(run):
     out = " ".join(run("--room", 1_500, "--only", "none")[1].split())
-    assert "usable" in out and "grounded" not in out.lower()
-    assert "100.0%" in out and "No model reads the requests" in out and "stand-in" in out
+    assert "14 actions" in out and "Re-reads are rounds" in out
+    assert "No model reads the requests" in out and "stand-in" in out
 
 
 def test_masking_keeps_the_request_the_calls_and_the_newest_result():

@@ -1,6 +1,7 @@
 import pytest
 
 from evals.growth import growth
+from evals.instructions import instructions
 from evals.log_events import log_events
 from evals.long_threads import long_threads
 from evals.needed_tools import needed_tools
@@ -9,7 +10,7 @@ from evals.successor import successor
 
 
 @pytest.mark.parametrize("content", [None, b"", b"not JSON", b"[1]", b'{"id": 1}', b"\x89PNG\r\n\x1a\n\0\0\x81"])
-@pytest.mark.parametrize("function", [growth, log_events, long_threads, needed_tools, recall, successor])
+@pytest.mark.parametrize("function", [growth, instructions, log_events, long_threads, needed_tools, recall, successor])
 def test_a_missing_or_wrong_file_gets_an_error_that_names_it(command, tmp_path, function, content):
     file = tmp_path / "data.json"
     if content is not None:
