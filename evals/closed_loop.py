@@ -20,7 +20,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph_ctx.messages.content import Request, body_of, calls, strings
 from langgraph_ctx.replay.conversation import Conversation
 from langgraph_ctx.replay.playback import Watch
-from langgraph_ctx.replay.usable import _CODE_BLOCK, History, _copyable, visible
+from langgraph_ctx.replay.usable import CODE_BLOCK, History, copyable, visible
 from langgraph_ctx.support.text import single_spaced
 from langgraph_ctx.testing import ScriptedModel
 
@@ -127,14 +127,14 @@ class Rereader:
             if at in starts:
                 self._past = _Past()
             if isinstance(message, AIMessage) and id(message) in replies:
-                taken = sorted(_copyable(_arguments(message, acts_in_text)))
+                taken = sorted(copyable(_arguments(message, acts_in_text)))
                 yield message, [value for value in taken if value not in given and self._past.history.holds(value)]
             self._past.add(message)
 
 
 def _arguments(reply: AIMessage, acts_in_text: bool) -> list[str]:
     if acts_in_text:
-        return _CODE_BLOCK.findall(body_of(reply))
+        return CODE_BLOCK.findall(body_of(reply))
     return list(strings([call["args"] for call in calls(reply)]))
 
 

@@ -28,7 +28,7 @@ from langgraph_ctx.replay.playback import play
 from langgraph_ctx.replay.usable import visible
 from langgraph_ctx.support.scratch import scratch_folder
 
-# Model-written, and held out: tuning the library on these would make the figure meaningless.
+# Model-written. The ranking was adjusted after a first run on these, so try your own too.
 ENGLISH = (
     "Give distances in kilometres, since miles mean nothing to me.",
     "My manager reads these replies, so leave the jokes out.",

@@ -27,7 +27,7 @@ SMALL_OBJECT = 6  # keys: a nested object up to this size, such as an address, i
 _LINE_NUMBER = re.compile(r"\s*(?:[\w./-]+[-:])?\d+[-:|\t→]")
 _NAME = re.compile(r"\w[\w./:@#-]{4,}\w")
 _UNGUESSABLE = re.compile(r"[\d_/.]|[a-z][A-Z]")
-_CODE_BLOCK = re.compile(r"^```[^`\n]*\n(.*?)^```", re.MULTILINE | re.DOTALL)
+CODE_BLOCK = re.compile(r"^```[^`\n]*\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 Record = dict[str, Any]
 
@@ -168,10 +168,10 @@ class Judge:
 
     def _judge(self, request: Request, reply: AIMessage) -> Verdict | None:
         if self._acts_in_text:
-            arguments = _CODE_BLOCK.findall(body_of(reply))
+            arguments = CODE_BLOCK.findall(body_of(reply))
         else:
             arguments = list(strings([call["args"] for call in calls(reply)]))
-        needed = [text for text in _copyable(arguments) if text not in self._given and self._history.holds(text)]
+        needed = [text for text in copyable(arguments) if text not in self._given and self._history.holds(text)]
         if not needed:
             return None
         seen = visible(request.messages)
@@ -183,7 +183,7 @@ class Judge:
         return Verdict(grounded=True, usable=all(self._history.is_usable(text, seen) for text in needed))
 
 
-def _copyable(arguments: Iterable[str]) -> set[str]:
+def copyable(arguments: Iterable[str]) -> set[str]:
     """The identifiers and whole lines in an action's arguments."""
     found: set[str] = set()
     for argument in arguments:

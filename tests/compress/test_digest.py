@@ -66,7 +66,7 @@ def test_a_second_page_does_not_replace_the_first():
 def test_a_row_that_the_agent_went_on_to_use_is_preferred():
     rows = [{"sku": f"SKU-{n:03}", "shelf": n * 7, "grams": 1000 + n} for n in range(200)]
     text = written(step("search", rows, query="flour"), step("reserve", "Reserved.", sku="SKU-150"), limit=200)
-    assert "SKU-150 1050 1150" in text
+    assert "sku=SKU-150 shelf=1050 grams=1150" in text
     assert "[…]" in text
 
 

@@ -209,7 +209,7 @@ def _edits(work: Work) -> Offers:
 
 
 def _findings(work: Work, query: str) -> Offers:
-    """Of a page, the passages that bear on the request. Of other output, the one that the agent remarked on.
+    """Of a page, the passages that bear on the request. Of other output one, by the agent's remark on it if any.
 
     Neither is needed once the agent has said what it took from the result.
     """
@@ -219,7 +219,7 @@ def _findings(work: Work, query: str) -> Offers:
         remark = " ".join(one.text for one in after if one.kind in SPEECH)
         if len(remark) >= TOOK_NOTE or any(one.kind is Kind.NOTE for one in after):
             return
-        wanted, most = (remark, 1)
+        wanted, most = remark or (query if event.kind is Kind.READ and not event.files else ""), 1
         if event.document or event.is_prose:
             wanted, most = f"{query}\n{event.heading}\n{remark}", MOST_FINDINGS
         if wanted:

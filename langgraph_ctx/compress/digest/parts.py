@@ -24,7 +24,7 @@ DEEPEST = 12
 
 TROUBLE = re.compile(r"error|exception|fail|fatal|denied|not found|no such|undefined|cannot", re.IGNORECASE)
 TOTALS = re.compile(r"\b\d+ (?:passed|failed|tests?)\b|^OK\b|\bsuccess", re.IGNORECASE | re.MULTILINE)
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b\w\.)[\"'”’)*]{0,3}+[ \t]++\n*|[。！？।؟]\s*|\n+")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b\w\.)(?<!\b[A-Z][a-z]\.)[\"'”’)*]{0,3}+[ \t]++\n*|[。！？।؟]\s*|\n+")
 _PARAGRAPH_END = re.compile(r"(?<=\n\n)(?!\n)")
 _FENCED = re.compile(r"(^[ \t]{0,8}```.*?(?:^[ \t]{0,8}```\s*|\Z))", re.DOTALL | re.MULTILINE)
 # What the lines below it belong to: a failing test, a definition, a section, a file of a diff, or a page's address.

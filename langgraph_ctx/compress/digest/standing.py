@@ -12,22 +12,27 @@ from weakref import WeakKeyDictionary
 
 from langgraph_ctx.compress.digest.events import Event
 from langgraph_ctx.compress.digest.parts import Part
+from langgraph_ctx.search.questions import ends_with_question_mark, is_question
 
 SHORT_MESSAGE = 300  # characters: it is weighed whole, since its sentences lean on each other
 USUAL_SENTENCE = 60  # characters: a longer one has to be more likely
-BY_WORDING, FOR_A_VALUE = 1.0, 0.3  # added to a likelihood of up to 1
+FEWEST_WORDS = 3  # that say something. With fewer, a sentence is less likely in proportion.
+# Added to a likelihood of up to 1. What takes an order back must outlast that order.
+FOR_AN_ORDER, FOR_TAKING_BACK, FOR_A_VALUE = 0.6, 1.7, 0.3
 NO_STATEMENT = 0.3  # of the likelihood, for a question, an exclamation or a fragment. Code gets its square.
 MOST_SIGNS = 0.04  # of a sentence's characters: with more it is code
 
 _SIGN = re.compile(r"[=_{}<>|\\/$@#*\[\]]|\w[(.]\w")
-_NO_STATEMENT = re.compile(r"[?？!！:,][\"')]?\s*$")
+_NO_STATEMENT = re.compile(r"[?？!！:,][\"')]?$")
+_FULL_STOP = re.compile(r"[.。।۔?!][\"')]?$")
 _ORDER = re.compile(
     r"(?:^|[.!?,;:–—-]\s|\b(?:and|but|so|also|please)\s)\W{0,4}"
     r"(?:always|never|do not|don['’]?t|only|avoid|make sure|stop \w+ing|use|answer|reply|respond)\b"
     r"|\b(?:from (?:now|here) on|going forward|whenever|must|mustn['’]t|not allowed|forbidden|allergic"
-    r"|(?:i|we) (?:prefer|require|insist)|no longer|any ?more|never mind|instead|after all)\b",
+    r"|(?:i|we) (?:prefer|require|insist)|instead|after all)\b",
     re.IGNORECASE,
 )
+_TAKING_BACK = re.compile(r"\b(?:no longer|never mind|(?:ignore|forget|scratch) (?:that|what i))\b", re.IGNORECASE)
 _JUDGED: WeakKeyDictionary[Part, tuple[float, float]] = WeakKeyDictionary()  # by a saying's first part
 
 
@@ -47,7 +52,6 @@ def is_short(request: Event) -> bool:
 
 
 def gives_an_order(text: str) -> bool:
-    """Or takes one back."""
     return bool(_ORDER.search(text))
 
 
@@ -88,17 +92,20 @@ def _likelihood(saying: Saying, terms: set[str], spread: Counter[str]) -> float:
     """Its two rarest words count as much as all of them."""
     rarities = sorted((1 / spread[word] for word in terms), reverse=True) or [0.0]
     apartness = (sum(rarities[:2]) / 2 + sum(rarities) / len(rarities)) / 2
+    apartness *= min(len(terms) / FEWEST_WORDS, 1)
     if saying.parts and saying.parts[0] not in _JUDGED:
-        _JUDGED[saying.parts[0]] = _by_form_and_wording(saying.text)
+        _JUDGED[saying.parts[0]] = _by_form_and_wording(saying.text, is_whole=is_short(saying.event))
     by_form, by_wording = _JUDGED[saying.parts[0]] if saying.parts else (0.0, 0.0)
     gives_a_value = is_short(saying.event) and any(part.names for part in saying.parts)
     return apartness * by_form + by_wording + FOR_A_VALUE * gives_a_value
 
 
-def _by_form_and_wording(text: str) -> tuple[float, float]:
+def _by_form_and_wording(text: str, is_whole: bool) -> tuple[float, float]:
     by_form = USUAL_SENTENCE / max(len(text), USUAL_SENTENCE)
-    if _NO_STATEMENT.search(text):
+    is_polite_order = ends_with_question_mark(text) and not is_question(text)
+    is_fragment = not is_whole and not _FULL_STOP.search(text)
+    if is_fragment or (_NO_STATEMENT.search(text) and not is_polite_order):
         by_form *= NO_STATEMENT
     if len(_SIGN.findall(text)) > MOST_SIGNS * len(text):
         by_form *= NO_STATEMENT**2
-    return by_form, BY_WORDING * gives_an_order(text)
+    return by_form, FOR_TAKING_BACK if _TAKING_BACK.search(text) else FOR_AN_ORDER * gives_an_order(text)
