@@ -1,4 +1,6 @@
-"""Threads that release 35e2521 stored open whole and go on. Never regenerate a fixture: add a folder for a new format.
+"""Stored threads open whole and go on. Never regenerate a fixture: add a folder for a new format.
+
+`threads-2` is from release 35e2521, and `threads-3` has the formats after it.
 
 Each folder has dumps of a store and of a `SqliteSaver`. `transcripts.json` has, by checkpoint and oldest first, the
 messages of the same run without the library. `requests.json` has the `signature` of what each call sent, or null where
@@ -65,8 +67,8 @@ class Topics(Embeddings):
 class Thawed(App):
     """The app that made a fixture, in a new process. Its model gives the replies in `script`, and then "Noted."."""
 
-    def __init__(self, name, storage, saver, **settings):
-        self.fixture, self.script = THREADS / name, []
+    def __init__(self, fixture, storage, saver, **settings):
+        self.fixture, self.script, name = fixture, [], fixture.name
         usual = {"max_tokens": 2000, "rules": [Rule("freeze", FROZEN)], "tools": (look, export), "saver": saver}
         own = {
             "middleware": {"summarizer": ScriptedModel(self.summarize)},
@@ -116,12 +118,12 @@ def restore(dump, file):
 def thaw(tmp_path):
     with ExitStack() as stack:
 
-        def thaw(name, **settings):
+        def thaw(name, of=THREADS, **settings):
             storage = tmp_path / "storage"
             for dump, folder in (("store", storage), ("checkpoints", tmp_path)):
-                restore(THREADS / name / f"{dump}.sql", folder / f"{dump}.sqlite")
+                restore(of / name / f"{dump}.sql", folder / f"{dump}.sqlite")
             saver = stack.enter_context(SqliteSaver.from_conn_string(str(tmp_path / "checkpoints.sqlite")))
-            return Thawed(name, storage, saver, **settings)
+            return Thawed(of / name, storage, saver, **settings)
 
         yield thaw
 
@@ -343,3 +345,16 @@ def test_chroma_opens_and_a_deletion_that_waited_is_carried_out(thaw, tmp_path):
     assert texts(memory.search("automobile", user="ann")) == ["Ann drives an electric car."]
     assert vector_counts(tmp_path / "storage") == [2]
     assert memory.forget("allergy", user="bob") and vector_counts(tmp_path / "storage") == [1]
+
+
+@pytest.mark.parametrize("name", ["middleware", "subgraph"])
+def test_a_thread_in_the_third_format_opens_whole_and_goes_on(thaw, name):
+    app = thaw(name, of=THREADS.with_name("threads-3"))
+    for checkpoint, messages in app.expected("transcripts").items():
+        assert plain(app.engineer.transcript(app.graph, app.at(checkpoint))) == messages
+    assert [signature(app.engineer.rebuild(record)) for record in app.records()] == app.expected("requests")
+    assert texts(app.engineer.memory.list(user="ada")) == ["Ada prefers CSV exports."]
+    chat(app, 8)
+    app.check()
+    assert all(ASK_FIRST in text(request) and FINDING in text(request) for request in app.requests)
+    assert "canteen" not in app.seen
