@@ -36,7 +36,7 @@ def test_a_deep_agent_and_its_subagents_hold_the_budget_and_its_summarizer_never
     agent = create_deep_agent(model, [search_tool(budget)], checkpointer=InMemorySaver(), **options)
     agent.invoke({"messages": ["Study the market."]}, CONFIG)
     assert model.calls == len(script) and "middleware" not in CRITIC
-    check(engineer, model, boundaries=4)
+    check(engineer, model)
     assert len(engineer.transcript(agent, CONFIG)) == 2 + 2 * 18
 
 

@@ -49,5 +49,6 @@ def cached_share(*models):
 
 
 def shown_results(request):
-    """The handles of the results that a digest quotes, each with its topic."""
-    return re.findall(r"^(m\d+) search\((\w+)\)", text(request), re.MULTILINE)
+    """The handles of the results that a digest quotes or lists, each with its topic."""
+    listed = [(handle, topic) for topic, handle in re.findall(r"search\((\w+)\) (m\d+)", text(request))]
+    return [*re.findall(r"^(m\d+) search\((\w+)\)", text(request), re.MULTILINE), *listed]

@@ -275,7 +275,7 @@ FAILING = {
     "unittest": lambda name: (
         f"{'=' * 60}\nFAIL: test_{name} (t.T)\n{'-' * 60}\n{filler(name, 4)}\nAssertionError: {name}_value"
     ),
-    "pytest": lambda name: f"____ test_{name} ____\n{filler(name, 4)}\nE   AssertionError: {name}_value",
+    "pytest": lambda name: f"____ test_{name} ____\n    def check(x):\n{filler(name, 4)}\nE   assert {name}_value",
     "jest": lambda name: f"  ● suite › test_{name}\n\n{filler(name, 4)}\n    Error: expected {name}_value",
     "go": lambda name: f"--- FAIL: test_{name} (0.00s)\n{filler(name, 4)}\n    error: got {name}_value",
 }
@@ -326,9 +326,8 @@ def test_another_agents_report_outlasts_what_can_be_read_again():
 
 def test_a_finding_stands_under_its_own_address():
     def page(town):
-        return (
-            f"URL: https://news.example/{town}\n{'Subscribe to the letter today. ' * 30}\n\nRents in {town} fell.\n\n"
-        )
+        chrome = "Subscribe to the letter today. " * 30
+        return f"URL: https://news.example/{town}\n# News\n{chrome}\n\nRents in {town} fell.\n\n"
 
     text = written(step("search", "".join(map(page, ["Ulm", "Hof", "Gera"])), query="rents"), limit=200, focus="Rents?")
     found = re.findall(r"example/(\w+)|Rents in (\w+)", text)

@@ -7,7 +7,7 @@ from itertools import chain, islice, pairwise, zip_longest
 
 from langgraph_ctx.compress.digest.events import SPEECH, Event, Kind
 from langgraph_ctx.compress.digest.page import Page, Piece
-from langgraph_ctx.compress.digest.parts import TOTALS, TROUBLE, Part
+from langgraph_ctx.compress.digest.parts import TOTALS, TROUBLE, Part, states_error
 from langgraph_ctx.compress.digest.standing import is_short
 from langgraph_ctx.compress.digest.work import Work, fade
 from langgraph_ctx.compress.passage_ranking import most_relevant
@@ -33,7 +33,7 @@ LATEST_REQUESTS = 2  # stay whole
 FINISHED_WORDS = 1 / 3  # is kept of long requests that are finished
 PLAN_OUTLASTS = 3  # further requests
 MOST_SET_UP = 4  # changes of folder, variables and running jobs
-MOST_FAILURES = 6  # lines of one run
+MOST_FAILURES = 10  # of one run
 MOST_FINDINGS = 3  # passages of one result
 
 # Messages after which a thing is worth half
@@ -175,9 +175,16 @@ def _newest_results(work: Work) -> Offers:
         if len(event.text) <= SHORT_RESULT:
             yield [Piece(event, event.parts)]
         elif event.kind is Kind.RUN and not event.is_prose:
-            failures = {(part.under, part.text): part for part in event.parts if TROUBLE.search(part.text)}
             yield [Piece(event, event.parts[-1:])]
-            yield from _in_order(event, islice(failures.values(), MOST_FAILURES))
+            yield from _in_order(event, _failures(event.parts[:-1]))
+
+
+def _failures(parts: Sequence[Part]) -> list[Part]:
+    """Each failing test's own error line, and then other lines that name trouble."""
+    first_errors = {part.under: part for part in reversed(parts) if part.under and states_error(part.text)}
+    troubles = {(part.under, part.text): part for part in parts if TROUBLE.search(part.text)}
+    others = [part for part in troubles.values() if part.under not in first_errors and part not in first_errors]
+    return [*reversed(first_errors.values()), *others][:MOST_FAILURES]
 
 
 def _records(work: Work) -> Offers:
@@ -238,7 +245,7 @@ def _text_in_hand(work: Work, page: Page) -> Offers:
     for event in work.newest_first(Kind.READ, Kind.RUN, Kind.CHANGE):
         if work.newer(event) or not (work.is_in_hand(event) or work.is_one_project):
             continue
-        if len(event.text) > PAGE and _is_worth_only_its_gist(work, event):
+        if len(event.text) > SHORT_RESULT and _is_worth_only_its_gist(work, event):
             continue
         worth = fade(work.age(event), TEXT_AGE) * (1 if work.is_in_hand(event) else FINISHED)
         worths |= {(event, part): worth * WRITTEN * fade(len(event.given), NARROW) for part in event.given}
@@ -256,10 +263,11 @@ def _text_in_hand(work: Work, page: Page) -> Offers:
 
 def _is_worth_only_its_gist(work: Work, event: Event) -> bool:
     """The gist of a page is its findings or the agent's note, and that of a test's log its totals and failures."""
-    if event.kind is Kind.RUN and (event.failed or TOTALS.search(event.parts[-1].text)):
+    is_long = len(event.text) > PAGE
+    if is_long and event.kind is Kind.RUN and (event.failed or TOTALS.search(event.parts[-1].text)):
         return True
     is_noted = any(one.kind is Kind.NOTE for one in work.next_step(event))
-    return not work.is_edited(event) and (is_noted or (not event.document and event.is_prose))
+    return not work.is_edited(event) and (is_noted or (is_long and not event.document and event.is_prose))
 
 
 def _remarks(work: Work) -> Offers:

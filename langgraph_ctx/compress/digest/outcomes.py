@@ -106,7 +106,8 @@ def outcome_of(result: str, errored: bool, is_read: bool, runs: bool) -> Outcome
         return Outcome("ok" if code and not is_read else "(empty)", "", failed=False)
     if failed or crashed:
         error = _error_line(output)
-        return Outcome(f"FAILED: {error}" if failed else error, "" if error == output.strip() else output, True)
+        said = f"FAILED: {error}" if failed and not error.startswith("FAILED") else error
+        return Outcome(said, "" if error == output.strip() else output, True)
     if len(output) <= SHORT_RESULT and len(output.strip().splitlines()) == 1 and not parse(output):
         return Outcome(output.strip(), "")
     return Outcome("", output)

@@ -23,15 +23,18 @@ MOST_FIELDS, MOST_BARE = 24, 12  # in one row, and in one that can be read witho
 DEEPEST = 12
 
 TROUBLE = re.compile(r"error|exception|fail|fatal|denied|not found|no such|undefined|cannot", re.IGNORECASE)
+_ERROR_LINE = re.compile(r"E  |\s*(?:[\w.]*(?:Error|Exception)|Expected|Received|panic)\b")
 TOTALS = re.compile(r"\b\d+ (?:passed|failed|tests?)\b|^OK\b|\bsuccess", re.IGNORECASE | re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b\w\.)(?<!\b[A-Z][a-z]\.)[\"'”’)*]{0,3}+[ \t]++\n*|[。！？।؟]\s*|\n+")
 _PARAGRAPH_END = re.compile(r"(?<=\n\n)(?!\n)")
 _FENCED = re.compile(r"(^[ \t]{0,8}```.*?(?:^[ \t]{0,8}```\s*|\Z))", re.DOTALL | re.MULTILINE)
-# What the lines below it belong to: a failing test, a definition, a section, a file of a diff, or a page's address.
-_HEADING = re.compile(
-    r"\s{0,12}+(?:\d{1,6}[\t:→|]\s{0,12}+)?"
-    r"(?:[-=_*]{3,}+ \S|(?:FAIL|ERROR):? \S|[●✕✗×] |not ok |\d{1,4}\) |#{1,4} [A-Z]|diff --git "
-    r"|(?:\w{3,9} ){0,3}(?:def|class|function|func|fn) \w|\W{0,3}(?:\w{3,8}: )?https?://\S++\s*$)"
+# What the lines below it belong to: a failing test, a file of a diff or a page's address, and within that a section.
+_OWNER = re.compile(
+    r"\s{0,12}+(?:[-=_*]{3,}+ \S|(?:FAIL|ERROR):? \S|[●✕✗×] |not ok |\d{1,4}\) |diff --git "
+    r"|\W{0,3}(?:\w{3,8}: )?https?://\S++\s*$)"
+)
+_SECTION = re.compile(
+    r"\s{0,12}+(?:\d{1,6}[\t:→|]\s{0,12}+)?(?:#{1,4} [A-Z]|(?:\w{3,9} ){0,3}(?:def|class|function|func|fn) \w)"
 )
 _NUMBERING = re.compile(r"^\s*+(?:[\w./-]+[:-])?\d++[\t:→|-]")
 _BARE = re.compile(r"[^\s\"=;(){}\[\]]+")
@@ -65,6 +68,11 @@ def telling_lines(text: str) -> list[str]:
     return [line for line in bare if len(line) >= TELLING_LINE]
 
 
+def states_error(line: str) -> bool:
+    """Whether it is an error's own line, and does not just name one."""
+    return bool(_ERROR_LINE.match(line))
+
+
 def sentence_parts(text: str) -> list[Part]:
     ends = [found.end() for found in _SENTENCE_END.finditer(text)]
     sentences = (text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
@@ -85,10 +93,13 @@ def paragraph_parts(text: str) -> list[Part]:
 
 def output_parts(text: str, by_failure: bool = False, label: str = "", owner: Part | None = None) -> list[Part]:
     """With `by_failure`, each line that names trouble is a part of its own."""
-    parts, heading = [], owner
+    parts, outer, heading = [], owner, owner
     for run in _runs(text, by_failure):
-        if len(run) <= LONGEST_PART and _HEADING.match(run):
-            heading = Part(run, owner, label)
+        if len(run) <= LONGEST_PART and _OWNER.match(run):
+            outer = heading = Part(run, owner, label)
+            parts.append(heading)
+        elif len(run) <= LONGEST_PART and not by_failure and _SECTION.match(run):
+            heading = Part(run, outer, label)
             parts.append(heading)
         else:
             parts += [Part(piece, heading, label) for piece in _pieces(run)]
@@ -101,7 +112,9 @@ def _runs(text: str, by_failure: bool) -> Iterator[str]:
         if not line.strip():
             run, has_ended = run + line, has_ended or len(run) >= SHORTEST_RUN or run.endswith((".\n", "。\n"))
             continue
-        stands_alone = bool(_HEADING.match(line) or (by_failure and TROUBLE.search(line)))
+        stands_alone = bool(
+            _OWNER.match(line) or (states_error(line) or TROUBLE.search(line) if by_failure else _SECTION.match(line))
+        )
         if lines and (has_ended or stands_alone or lines >= MOST_LINES or len(run) + len(line) > LONGEST_PART):
             yield run
             run, lines = "", 0
