@@ -18,7 +18,7 @@ _ENTRY = re.compile(rf"(?:  before, )?({_HANDLE}):? ")
 _FRAME = re.compile("|".join(["</?ctx_", *map(re.escape, (OPENING, *FRAME_LINES))]))
 # The digest's own words in an entry, which change from one digest to the next while the quotation stays.
 _LABEL = re.compile(rf"^(?:  before, )?{_HANDLE}:? (?:[^:()\n]{{1,60}}: )?|^\|(?:\(keys as in {_HANDLE}\) )?")
-_REMARK = re.compile(rf" ?\((?:(?:newer:|changed since, in) {_HANDLE}|\d+ edits? ago|shown whole[^)]*)\)")
+_REMARK = re.compile(rf" ?\((?:(?:newer:|changed since, in) {_HANDLE}|\d+ changes? ago|shown whole[^)]*)\)")
 
 
 def digest_drops(thread: Recorded, before: Record | None, after: Record) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ MOST_COUNTS = 2
 JUDGED = 500  # characters at a message's start
 _SYSTEM_TAG = re.compile(r"\s*<((?:system|reminder|notice|environment)[\w-]*)>(?:(?!</\1>).)*+</\1>\s*", re.DOTALL)
 _LIST_ITEM = re.compile(r"^[ \t]{0,8}(?:\d{1,2}[.)、]|[-*•] |#+ )", re.MULTILINE)
-_NUMBER = re.compile(r"\d+")
+_NUMBER = re.compile(r"\b\d{1,2}\b")
 
 
 def is_notice(message: BaseMessage) -> bool:
@@ -43,7 +43,7 @@ def said_once(requests: Sequence[Step]) -> list[Step]:
 
 
 def form_of(text: str) -> str:
-    """Without a count or two. More numbers than that are what the text says."""
+    """Without a small count or two. Any other numbers are what the text says."""
     form, numbers = _NUMBER.subn("", text)
     return form if numbers <= MOST_COUNTS else text
 

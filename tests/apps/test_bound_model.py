@@ -64,7 +64,7 @@ def test_a_functional_app_holds_the_budget_keeps_its_notes_and_opens_its_handles
     for words in ("Study the market.", "Go on with the rest."):
         engineer = engineer_for(tmp_path, budget)
         messages = functional_app(engineer, model, search, saver).invoke(words, CONFIG)
-    check(engineer, model)
+    check(engineer, model, boundaries=2)
     assert cached_share(model) > 0.6 and "plan: Count twice." in text(model.requests[-1])
     assert f" {shown[1]}\nrow" in messages[-4].text and "RESULT 1 topic1" in messages[-2].text
     assert sum(message.text.startswith("RESULT") for message in messages) == 24

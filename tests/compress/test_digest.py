@@ -294,7 +294,9 @@ def test_an_assertion_stands_under_its_own_test_at_any_size(runner):
 def test_a_command_stands_once_with_its_newest_result_and_how_old_that_is():
     edit = step("edit_file", "Edited.", path="tax.py", old="a", new="b")
     tries = shell("make check", "Error: no rule", code=2), shell("make check 2>&1 | tail -3", "9 passed")
-    assert "m4 bash(make check 2>&1 | tail -3) → 9 passed (1 edit ago)\n  before, m2 → FAILED" in written(*tries, edit)
+    assert "m4 bash(make check 2>&1 | tail -3) → 9 passed (1 change ago)\n  before, m2 → FAILED" in written(
+        *tries, edit
+    )
 
 
 def test_a_command_that_writes_and_runs_is_a_change_and_a_run():
@@ -381,3 +383,77 @@ def test_a_summary_from_before_the_app_had_us_is_kept():
     summary = HumanMessage(filler("so far", 20), additional_kwargs={"lc_source": "summarization"})
     text = written([summary], *(step("read_file", filler(n, 30), path=f"part{n}.py") for n in range(30)), limit=1_200)
     assert all(line in text for line in summary.text.splitlines())
+
+
+def later_request():
+    return [[HumanMessage("Now audit the parts.")], *(step("read_file", "x = 1", path=f"p{n}.py") for n in range(6))]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "result"),
+    [
+        ("bash", {"command": "rm data.csv"}, "rm: cannot remove 'data.csv': Permission denied"),
+        ("bash", {"command": "git push origin"}, "To origin\n ! [rejected] main\nerror: failed to push some refs"),
+        ("Write", {"file_path": "a.py", "content": "x"}, "<tool_use_error>Read the file first.</tool_use_error>"),
+        ("apply_patch", {"input": "*** Update File: a.py\n-x"}, "apply_patch verification failed: no such lines"),
+    ],
+)
+def test_a_refused_change_is_not_shown_as_made(tool, arguments, result):
+    assert "→ FAILED" in written(step(tool, result, **arguments))
+
+
+def test_calls_that_may_have_been_actions_outlast_their_request():
+    calls = step("erstatten", "Erledigt.", betrag=40), shell("terraform destroy", filler(1, 30))
+    sent = shell("curl -X POST -d @refund.json https://pay.example/refunds", "accepted")
+    text = written([HumanMessage("Close the account.")], *calls, sent, [AIMessage("Closed.")], *later_request())
+    assert all(
+        call in text for call in ("erstatten(betrag=40) → Erledigt.", "terraform destroy", "/refunds) → accepted")
+    )
+
+
+def test_a_report_outlasts_the_request_that_asked_for_it():
+    report = step("task", "The cache is never cleared.\n" * 30 + "Mend the retry first.", description="Review")
+    assert "Mend the retry" in written([HumanMessage("Review it.")], report, [AIMessage("Done.")], *later_request())
+
+
+@pytest.mark.parametrize(
+    "layout", ["Title: {0}\nContent: {1}\nURL: https://news.example/{0}\n", "1. [{0}](https://news.example/{0})\n{1}\n"]
+)
+def test_a_finding_has_its_own_address_wherever_that_stands(layout):
+    chrome = "Subscribe to the letter today. " * 20
+    towns = {"Ulm": chrome, "Hof": f"{chrome} The harbour fee fell. {chrome}", "Gera": chrome}
+    result = "\n".join(layout.format(*source) for source in towns.items())
+    text = written(step("search", result, query="harbour fee"), limit=200, focus="What of the harbour fee?")
+    assert "harbour fee fell" in text and re.findall(r"example/(\w+)", text) == ["Hof"]
+
+
+def test_the_way_to_the_shells_folder_and_its_job_outlast_further_moves():
+    moves = [shell(f"cd part{n}", "") for n in range(5)]
+    reads = [shell(f"cat part{n}.py", filler(n, 30)) for n in range(20)]
+    text = written(shell("cd /srv/shop && make", "Error: 1", 2), shell("./serve &", ""), *moves, *reads, limit=400)
+    assert all(command in text for command in ("cd /srv/shop", "./serve &", "cd part4"))
+
+
+def test_a_pass_in_one_folder_leaves_a_failure_in_another_open():
+    runs = [shell("cd /a", ""), shell("pytest", "1 failed", 1), shell("cd /b", ""), shell("pytest", "9 passed")]
+    assert "m4 bash(pytest) → FAILED: 1 failed\n" in written(*runs)
+
+
+def test_text_is_not_shown_as_current_after_a_change_that_does_not_name_it():
+    line = "RATE = compute_rate(0.19)"
+    assert line not in written(shell("cat tax.py", f"{line}\npass"), shell("git checkout release", "Switched"))
+    edit = step("edit_file", "Saved.", path="tax.py", old=f"{line}\npass", new="RATE = 1\npass")
+    assert line not in written(step("grep", f"tax.py:3:{line}\nb.py:1:RATE", pattern="RATE"), edit)
+    assert "(1 change ago)" in written(step("get_balance", "500 EUR"), step("transfer", "Sent.", amount=400))
+    wrote = step("datei_schreiben", "Fertig.", pfad="tax.py", inhalt="RATE = 1\npass")
+    assert line not in written(step("datei_lesen", f"{line}\npass", pfad="tax.py"), wrote)
+
+
+def test_long_requests_that_differ_in_an_id_are_all_kept():
+    request = "Please check invoice {} against its delivery note, " + "and tell me if anything differs. " * 3
+    text = written([HumanMessage(request.format(number)) for number in range(7001, 7005)])
+    assert re.findall(r"700\d", text) == ["7001", "7002", "7003", "7004"]
+
+
+def test_a_long_pipeline_is_read_at_once():
+    assert "cat log" in written(shell("./dump; cat log" + " | grep -v a" * 60 + " | awk 1", "ok"))

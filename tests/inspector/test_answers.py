@@ -137,7 +137,7 @@ def test_a_send_branchs_digest_names_its_messages_by_address(tmp_path):
     [
         ("m3 cat(a.py) (changed since, in m9)", "m3 cat(a.py) (changed since, in m15)"),
         ("m3 get(id=2)\n|(keys as in m1) 2 open", "m3 get(id=2)\n|2 open"),
-        ("m3 bash(make) → ok", "m3 bash(make) → ok (2 edits ago)"),
+        ("m3 bash(make) → ok", "m3 bash(make) → ok (2 changes ago)"),
         ("m3 you: It works.", "m3 you: […]\n  It works."),
         ("m3 you: […]\n  It works.", "m3 you: It works.\n  […]"),
         ("m3 user: (shown whole)", "m3 user: Fix it."),

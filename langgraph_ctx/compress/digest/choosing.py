@@ -1,13 +1,13 @@
 """Chooses what a successor needs, the most needed first. Space that nothing deserves stays empty."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, pairwise, zip_longest
 
 from langgraph_ctx.compress.digest.events import SPEECH, Event, Kind
 from langgraph_ctx.compress.digest.page import Page, Piece
-from langgraph_ctx.compress.digest.parts import TOTALS, TROUBLE, Part, states_error
+from langgraph_ctx.compress.digest.parts import TOTALS, TROUBLE, Part, is_heading, states_error
 from langgraph_ctx.compress.digest.standing import is_short
 from langgraph_ctx.compress.digest.work import Work, fade
 from langgraph_ctx.compress.passage_ranking import most_relevant
@@ -21,6 +21,7 @@ Worths = Mapping[tuple[Event, Part], float]
 BINDING, USERS_WORDS, ACTIONS, DEAR, OFFER = 0.5, 0.3, 0.3, 0.5, 0.15
 # Shares of the size that the work deserves. An agent has only some of these, and they take what the others leave.
 RESULTS, RECORDS, EDITS, FINDINGS, TEXT, REMARKS, ANSWERS, INDEX = 0.1, 0.9, 0.15, 0.1, 0.3, 0.35, 0.1, 0.02
+PAST_RUNS = 0.1
 FEW_RECORDS = 700  # tokens: more wait until the others have had their shares
 
 # In characters
@@ -31,9 +32,9 @@ FRAMING = 80  # what a paragraph costs beside its words
 
 LATEST_REQUESTS = 2  # stay whole
 FINISHED_WORDS = 1 / 3  # is kept of long requests that are finished
-PLAN_OUTLASTS = 3  # further requests
-MOST_SET_UP = 4  # changes of folder, variables and running jobs
-MOST_FAILURES = 10  # of one run
+OUTLASTS = 3  # further requests, for a plan or a report
+MOST_SET_UP = 4  # changes of folder, and as many variables and running jobs
+MOST_FAILURES, ERROR_LINES = 10, 3  # of one run, and of each
 MOST_FINDINGS = 3  # passages of one result
 
 # Messages after which a thing is worth half
@@ -67,6 +68,7 @@ def choose(work: Work, page: Page, query: str, size: int) -> None:
         (functools.partial(_text_in_hand, page=page), TEXT),
         (_remarks, REMARKS),
         (_answers, ANSWERS),
+        (_past_runs, PAST_RUNS),
     )
     for offers, share in deserving:
         left -= page.take(offers(work), min(share * size, left - INDEX * size))
@@ -109,9 +111,17 @@ def _binding(work: Work) -> Offers:
     yield from map(_whole, binding)
     talk = [event for event in work.events if event.kind in (Kind.REQUEST, Kind.ANSWER)]
     yield from _answered_plan(talk[-2:])
-    newest = {event.sets_up: event for event in work.events if event.sets_up and not event.failed}
-    yield from ([Piece(event)] for event in sorted(newest.values(), key=work.age)[:MOST_SET_UP])
+    yield from ([Piece(event)] for event in _shell(work))
     yield from _by_turns(_in_order(event, [*event.given, *event.parts]) for event in binding)
+
+
+def _shell(work: Work) -> list[Event]:
+    """The commands that led to its folder, and the newest that set a variable or started a job."""
+    moves = [event for event in work.events if event.folder]
+    start = max((at for at, event in enumerate(moves) if event.folder.startswith(("/", "~"))), default=0)
+    way = {event.folder: event for event in (*moves[start : start + 1], *moves[start:][-MOST_SET_UP:])}
+    set_up = {event.sets_up: event for event in work.events if event.sets_up and not event.failed}
+    return [*way.values(), *sorted(set_up.values(), key=work.age)[:MOST_SET_UP]]
 
 
 def _offer(work: Work) -> Offers:
@@ -130,7 +140,7 @@ def _answered_plan(talk: Sequence[Event]) -> Offers:
             continue
         if not is_assent(answer.text):
             requests_since += 1
-        elif offer.kind is Kind.ANSWER and is_plan(offer.text) and requests_since <= PLAN_OUTLASTS:
+        elif offer.kind is Kind.ANSWER and is_plan(offer.text) and requests_since <= OUTLASTS:
             yield [*_whole(offer), *_whole(answer)]
             return
 
@@ -159,7 +169,8 @@ def _dear(work: Work) -> Offers:
     """Other agents' reports, and what the agent has just recalled and not yet used."""
     last_answer = max((event.position for event in work.events if event.kind is Kind.ANSWER), default=0)
     recalled = [event for event in work.newest_first(Kind.RECALL) if event.position > last_answer]
-    dear = [*recalled, *(event for event in work.in_hand(Kind.RUN, Kind.NOTICE) if event.is_report)]
+    reports = [event for event in work.newest_first(Kind.RUN, Kind.NOTICE) if event.is_report]
+    dear = [*recalled, *(one for one in reports if work.is_in_hand(one) or work.requests_since(one) < OUTLASTS)]
     yield from ([Piece(event, event.parts)] for event in dear)
     yield from _by_turns(_in_order(event, event.parts) for event in dear)
 
@@ -170,21 +181,35 @@ def _dear(work: Work) -> Offers:
 def _newest_results(work: Work) -> Offers:
     """How each command last went, with its failures, and other short results. A question is cut before its answer."""
     for event in work.in_hand(Kind.RUN, Kind.READ):
-        if work.newer(event) or event.document or (event.kind is Kind.READ and event.files):
+        is_files_text = event.kind is Kind.READ and bool(event.files and (event.text or work.last_change(event)))
+        if work.newer(event) or event.document or is_files_text:
             continue
         if len(event.text) <= SHORT_RESULT:
-            yield [Piece(event, event.parts)]
-        elif event.kind is Kind.RUN and not event.is_prose:
+            yield [Piece(event, [part for part in event.parts if work.is_current(event, part)])]
+        elif event.kind is Kind.RUN and not event.is_prose and (event.is_command or _sums_up(event)):
             yield [Piece(event, event.parts[-1:])]
             yield from _in_order(event, _failures(event.parts[:-1]))
 
 
+def _sums_up(run: Event) -> bool:
+    """Whether it is the log of a test or a build."""
+    return run.failed or bool(TOTALS.search(run.parts[-1].text))
+
+
 def _failures(parts: Sequence[Part]) -> list[Part]:
-    """Each failing test's own error line, and then other lines that name trouble."""
-    first_errors = {part.under: part for part in reversed(parts) if part.under and states_error(part.text)}
-    troubles = {(part.under, part.text): part for part in parts if TROUBLE.search(part.text)}
-    others = [part for part in troubles.values() if part.under not in first_errors and part not in first_errors]
-    return [*reversed(first_errors.values()), *others][:MOST_FAILURES]
+    """Each failing test's own error lines, or else those that it logged. Without tests, any trouble."""
+    below: dict[Part | None, list[Part]] = defaultdict(list)
+    for part in parts:
+        below[part.under].append(part)
+    failures = []
+    for before, part in pairwise([Part(""), *parts]):
+        if errors := [one for one in below[part] if states_error(one.text)]:
+            failures.append(errors[:ERROR_LINES])
+        elif is_heading(part) and TROUBLE.search(part.text):
+            logs_above = before.under is not None and not set(before.under.names).isdisjoint(part.names)
+            failures.append([part, *([before] if logs_above else below[part][:1])])
+    troubles = {part.text: part for part in parts if TROUBLE.search(part.text) and not failures}
+    return [part for failure in failures[:MOST_FAILURES] for part in failure] + list(troubles.values())[:MOST_FAILURES]
 
 
 def _records(work: Work) -> Offers:
@@ -213,6 +238,13 @@ def _edits(work: Work) -> Offers:
         if (event.changes and not work.is_undone(event)) or (event.failed and event.outcome not in outcomes):
             yield [Piece(event)]
         outcomes.add(event.outcome)
+
+
+def _past_runs(work: Work) -> Offers:
+    """Calls of finished requests that may have been actions, since nothing says what they do."""
+    for event in work.newest_first(Kind.RUN):
+        if not (work.is_in_hand(event) or event.files or event.failed or work.newer(event)):
+            yield [Piece(event, event.parts if len(event.text) <= SHORT_RESULT else ())]
 
 
 def _findings(work: Work, query: str) -> Offers:
@@ -264,7 +296,7 @@ def _text_in_hand(work: Work, page: Page) -> Offers:
 def _is_worth_only_its_gist(work: Work, event: Event) -> bool:
     """The gist of a page is its findings or the agent's note, and that of a test's log its totals and failures."""
     is_long = len(event.text) > PAGE
-    if is_long and event.kind is Kind.RUN and (event.failed or TOTALS.search(event.parts[-1].text)):
+    if is_long and event.kind is Kind.RUN and _sums_up(event):
         return True
     is_noted = any(one.kind is Kind.NOTE for one in work.next_step(event))
     return not work.is_edited(event) and (is_noted or (is_long and not event.document and event.is_prose))
@@ -281,7 +313,7 @@ def _answers(work: Work) -> Offers:
     """How each request ended: the paragraph that says the most. Then the rest, where the work goes on."""
     answers = _distinct(work.newest_first(Kind.ANSWER))
     best = {piece.event: piece for piece in reversed(_most_telling(work, answers))}
-    endings = (best[event] for event in answers if event in best)
+    endings = (best[event] for event in (*answers[-1:], *answers) if event in best)  # first that of the task
     for piece in chain(endings, (Piece(event, event.parts) for event in answers if work.is_in_hand(event))):
         yield _with_reply(work, piece)
 

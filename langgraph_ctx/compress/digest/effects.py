@@ -64,13 +64,18 @@ _OVERWRITTEN = re.compile(r"(?<![\d&<>=-])>\s*(\S+)|\b(?:git checkout|git restor
 _WRITING_ANEW = frozenset({"write", "create", "save"})
 _OLD_TEXT = frozenset({"old", "original", "search"})  # in the name of an edit's argument
 _PATH = re.compile(r"[\w.~/@+-]*(?:/[\w.@+-]+|\w\.[A-Za-z]\w{0,7})")
+_FILE_NAME = re.compile(r"[\w.~/-]*\w\.[a-z]{1,4}")
 _BETWEEN_COMMANDS = re.compile(r"&&|\n")
 _BETWEEN_WORDS = re.compile(r"[\s<>|;&()=]+")
 _FOLDER = re.compile(r"\b(?:cd|pushd) \S+|/dev/\w+")
 _PATCHED = re.compile(r"^(?:\*\*\* \w+ File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
 _REMOVED = re.compile(r"^-(?!-- )(.*)", re.MULTILINE)
-_FILTERS = re.compile(r"(?: ?2>&1| ?\| ?(?:head|tail|grep)\b[^|;&]{0,200})+$")
-_LASTING = re.compile(r"(?:^|[;&\n] ?)((?:cd|pushd|export|source) [^;&|\n]+|[^;&\n]{1,200}(?:2>&1 ?)?&(?![&>\d]))")
+_FILTER = re.compile(r"\s*(?:head|tail|grep)\b[^;&]*$")
+_MOVES = re.compile(r"(?:^|[;&\n] ?)(?:cd|pushd) ([^;&|\n]+)")
+_LASTING = re.compile(r"(?:^|[;&\n] ?)((?:export|source) [^;&|\n]+|[^;&\n]{1,200}(?:2>&1 ?)?&(?![&>\d]))")
+_EDITS = re.compile(r">|\b(?:rm|mv|cp|tee|patch|sed|perl|sort|touch|ln)\b|\bgit (?:apply|checkout|restore)\b")
+_SWITCHES = re.compile(r"\bgit (?:checkout|switch|stash|reset|pull|merge|rebase)\b(?! (?:-b|-c|list|show)\b)")
+EVERY_FILE = "*"  # among the ids of a call that may have changed any of them
 
 
 class Effect(IntEnum):
@@ -101,7 +106,15 @@ def effect_of(tool: str, arguments: Mapping[str, Any], marks: ToolMarks) -> Effe
         return Effect.CHANGE
     # A tool with several operations is named for all of them, so the operation decides: str_replace_editor's "view".
     operation = _of_name(" ".join(arguments[key] for key in _OPERATION_KEYS if isinstance(arguments.get(key), str)))
-    return named if operation is Effect.RUN else operation
+    effect = named if operation is Effect.RUN else operation
+    # In any language, a tool that is given a file's name and a text to go with it writes that.
+    texts = [value for value in arguments.values() if isinstance(value, str)]
+    writes = effect is Effect.RUN and any(map(_is_file_name, texts)) and any("\n" in text for text in texts)
+    return Effect.CHANGE if writes else effect
+
+
+def _is_file_name(text: str) -> bool:
+    return len(text) <= LONGEST_PATH and bool(_FILE_NAME.fullmatch(text))
 
 
 def _of_name(name: str) -> Effect:
@@ -139,11 +152,27 @@ def run_after_change(command: str) -> tuple[str, str] | None:
 
 def unfiltered(command: str) -> str:
     """Without what only trims its output."""
-    return _FILTERS.sub("", command)
+    stages = command.split("|")
+    while len(stages) > 1 and _FILTER.match(stages[-1]):
+        stages.pop()
+    return "|".join(stages).rstrip().removesuffix("2>&1").rstrip()
+
+
+def folder_of(command: str) -> str:
+    return "/".join(found.strip() for found in _MOVES.findall(split_heredocs(command)[0]))
+
+
+def edits_files(command: str) -> bool:
+    """Other commands that change something only read the files that they name, as `kubectl apply -f` does."""
+    return bool(_EDITS.search(_unquoted(command).replace("2>&1", "")) or _PATCHED.search(command))
+
+
+def switches_files(command: str) -> bool:
+    return bool(_SWITCHES.search(_unquoted(command)))
 
 
 def lasting_part(arguments: Mapping[str, Any]) -> str:
-    """What a command leaves behind in its shell: a folder, a variable, or a job that goes on running."""
+    """What a command leaves behind in its shell: a variable, or a job that goes on running."""
     command = command_of(arguments)
     if any(value is True and "background" in name for name, value in arguments.items()):
         return command
@@ -158,6 +187,7 @@ def files_of(arguments: Mapping[str, Any]) -> tuple[str, ...]:
     else:
         given = (value for name, value in arguments.items() if not {"path", "file", "filename"}.isdisjoint(words(name)))
         named = [path for path in given if isinstance(path, str) and 0 < len(path) <= LONGEST_PATH and "\n" not in path]
+        named = named or [value for value in arguments.values() if isinstance(value, str) and _is_file_name(value)][:1]
     return tuple(dict.fromkeys(path.removeprefix("./") for path in (*patched, *named)))
 
 

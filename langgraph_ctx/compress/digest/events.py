@@ -6,7 +6,14 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
-from langgraph_ctx.compress.digest.parts import Part, output_parts, paragraph_parts, sentence_parts, value_parts
+from langgraph_ctx.compress.digest.parts import (
+    TROUBLE,
+    Part,
+    output_parts,
+    paragraph_parts,
+    sentence_parts,
+    value_parts,
+)
 from langgraph_ctx.compress.sentences import is_prose
 from langgraph_ctx.messages.content import strings
 from langgraph_ctx.messages.entries import Entry
@@ -45,7 +52,9 @@ class Event:
     long_arguments: Mapping[str, Any] = field(default_factory=dict)
     document: Any = None  # the result, if it is JSON
     failed: bool = False
-    sets_up: str = ""  # the part of a command that outlasts it: a change of folder, or a job in the background
+    is_command: bool = False
+    folder: str = ""  # where it moves its shell
+    sets_up: str = ""  # what else outlasts it there: a variable, or a job in the background
     files: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
     subjects: tuple[str, ...] = ()  # the calls, records or lists of which it gives a new version
@@ -59,6 +68,11 @@ class Event:
     @property
     def changes(self) -> bool:
         return self.kind is Kind.CHANGE and not self.failed
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether a change's result speaks of trouble, though it does not state that the call failed."""
+        return self.changes and not self.document and bool(TROUBLE.search(self.outcome))
 
     @cached_property
     def is_prose(self) -> bool:

@@ -24,6 +24,11 @@ _EXIT = re.compile(r"(?:return|exit)[ _]?(?:code|status)\W{1,4}?(-?\d+)", re.IGN
 # A failure's word opens the text, and is no count of zero, no empty field and no part of a title.
 _FAILURE = re.compile(r"\W{0,3}(?:error|exception|traceback|fatal|failed)\b(?![./]\w)", re.IGNORECASE)
 _REFUSAL = re.compile(r"(?:cannot|can't|could not|unable to|permission denied|access denied)\b", re.IGNORECASE)
+# As programs say it at the start of a line, and some tools in a tag.
+_COMPLAINT = re.compile(
+    r"^(?:<\w*error>|(?:error|fatal): |[\w./ -]{1,40}(?: failed:(?! *\d)|: (?:cannot|can't|unable to|failed to)) )",
+    re.IGNORECASE | re.MULTILINE,
+)
 _NONE_OF_THEM = re.compile(
     r"""["']?(?: \w+)?\s*[:=]\s*(?:(?:null|nil|none|false|0)\s*(?:[,;|)}\n]|$|\w+[:=])|""|''|\[]|\{})""", re.IGNORECASE
 )
@@ -97,7 +102,8 @@ def outcome_of(result: str, errored: bool, is_read: bool, runs: bool) -> Outcome
         failed = errored or (len(output) <= SHORT_ERROR and reports_failure(output))
     else:
         went_on = bool(_CRASH.match(output)) and not crashed  # it opens with a trace that was only logged
-        failed = errored or bool(_REFUSAL.match(output)) or (reports_failure(output) and not went_on)
+        complains = len(output) <= SHORT_ERROR and bool((_COMPLAINT.search if runs else _COMPLAINT.match)(output))
+        failed = errored or complains or bool(_REFUSAL.match(output)) or (reports_failure(output) and not went_on)
     if not output.strip():
         if code and failed:
             return Outcome(f"exit {code[1]}, no output", "", failed=not is_read)

@@ -80,7 +80,7 @@ class Page:
 
     def _with_headings(self, parts: Sequence[Part]) -> list[Part]:
         needed: dict[Part, None] = {}
-        for wanted in parts:
+        for wanted in (one for part in parts for one in (part, *part.address)):
             part: Part | None = wanted
             while part and part not in self._has and part not in needed:
                 needed[part], part = None, part.under
@@ -172,10 +172,10 @@ class Page:
         remark = ""
         if newer:
             remark = f" (newer: {self._handle(newer.entry)})"
-        elif event.kind is Kind.RUN and not event.binds and (edits := work.changes_after(event)):
-            remark = f" ({counted(edits, 'edit')} ago)"
         elif event.kind is Kind.READ and (change := work.last_change(event)):
             remark = f" (changed since, in {self._handle(change.entry)})"
+        elif _may_be_outdated(event) and (changes := work.changes_after(event)):
+            remark = f" ({counted(changes, 'change')} ago)"
         return f"\n{QUOTED}".join(f"{handle} {event.heading}{outcome}{remark}".splitlines())
 
     def _entry(self, event: Event, shown: Mapping[Event, set[Part]], first_with_keys: dict[str, Event]) -> str:
@@ -219,9 +219,16 @@ class Page:
         for kind, title in _INDEXED_AS.items():
             handles = defaultdict(list)
             for event in (event for event in ordered if event.kind is kind):
-                handles[event.name].append(self._handle(event.entry) + (" (failed)" if event.failed else ""))
+                handles[event.name].append(
+                    self._handle(event.entry) + (" (failed)" * event.failed or " (may have failed)" * event.is_in_doubt)
+                )
             if handles:
                 yield f"{title}: " + "; ".join(single_spaced(" ".join([name, *its])) for name, its in handles.items())
+
+
+def _may_be_outdated(event: Event) -> bool:
+    """Whether any change may bear on the result, since the call does not say what it depends on."""
+    return not event.binds and (event.kind is Kind.RUN or (event.kind is Kind.READ and not (event.files or event.ids)))
 
 
 def _runs(parts: Sequence[Part], chosen: set[Part]) -> list[list[Part]]:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
+from langgraph_ctx.compress.addresses import addresses
 from langgraph_ctx.compress.sentences import passage_spans
 from langgraph_ctx.messages.content import text_or_json, to_json
 from langgraph_ctx.search.words import keywords, names
@@ -44,6 +46,7 @@ _BARE = re.compile(r"[^\s\"=;(){}\[\]]+")
 class Part:
     text: str  # an exact slice of its text, unless it is a row
     under: "Part | None" = None  # the heading or the record that it would be misread without
+    address: "tuple[Part, ...]" = ()  # the title and URL of its source, in a result that has several
     label: str = ""  # the argument or field that it belongs to
     is_code: bool = False  # quoted within speech
     keys: str = ""  # of a row: alike for rows with the same fields
@@ -66,6 +69,10 @@ def telling_lines(text: str) -> list[str]:
     """Those by which a text is known again wherever it is quoted, with or without line numbers."""
     bare = (_NUMBERING.sub("", line).strip() for line in text.splitlines())
     return [line for line in bare if len(line) >= TELLING_LINE]
+
+
+def is_heading(part: Part) -> bool:
+    return bool(_OWNER.match(part.text))
 
 
 def states_error(line: str) -> bool:
@@ -93,17 +100,28 @@ def paragraph_parts(text: str) -> list[Part]:
 
 def output_parts(text: str, by_failure: bool = False, label: str = "", owner: Part | None = None) -> list[Part]:
     """With `by_failure`, each line that names trouble is a part of its own."""
-    parts, outer, heading = [], owner, owner
+    address_of = addresses(text) if "://" in text else lambda _: []
+    lines = pairwise(accumulate(map(len, text.splitlines(keepends=True)), initial=0))
+    named = {span: Part(text[slice(*span)], owner, label=label) for line in lines for span in address_of(line)}
+    parts: list[Part] = []
+    for span in pairwise(sorted({0, len(text), *chain.from_iterable(named)})):
+        address = tuple(named[one] for one in address_of(span) if one in named)
+        below = Part("", owner, address, label)
+        parts += [named[span]] if span in named else _under_headings(text[slice(*span)], by_failure, below)
+    return parts
+
+
+def _under_headings(text: str, by_failure: bool, model: Part) -> Iterator[Part]:
+    outer = heading = model.under
     for run in _runs(text, by_failure):
         if len(run) <= LONGEST_PART and _OWNER.match(run):
-            outer = heading = Part(run, owner, label)
-            parts.append(heading)
+            outer = heading = replace(model, text=run)
+            yield heading
         elif len(run) <= LONGEST_PART and not by_failure and _SECTION.match(run):
-            heading = Part(run, outer, label)
-            parts.append(heading)
+            heading = replace(model, text=run, under=outer)
+            yield heading
         else:
-            parts += [Part(piece, heading, label) for piece in _pieces(run)]
-    return parts
+            yield from (replace(model, text=piece, under=heading) for piece in _pieces(run))
 
 
 def _runs(text: str, by_failure: bool) -> Iterator[str]:
@@ -155,7 +173,9 @@ def value_parts(value: Any, label: str, owner: Part | None = None, depth: int = 
 def _row(record: Mapping[str, Any], label: str, owner: Part | None) -> Part:
     keys = to_json([(key, list(value) if isinstance(value, dict) else 0) for key, value in record.items()])
     text = _fields(record, keyed=True)
-    return Part(text, owner, label, keys=keys, values=_fields(record, False) if len(record) <= MOST_BARE else text)
+    return Part(
+        text, owner, label=label, keys=keys, values=_fields(record, False) if len(record) <= MOST_BARE else text
+    )
 
 
 def _fields(record: Mapping[str, Any], keyed: bool) -> str:

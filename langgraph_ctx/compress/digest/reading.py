@@ -113,7 +113,12 @@ class Reader:
             return [Event(kind=Kind.REMARK, entry=entry, step=step, heading=AGENT, text="\n".join(strings(long)))]
 
         call = f"{_short(tool)}({shown})" + (", as a reviewer changed it" if replaced else "")
-        files = effects.files_of(arguments)
+        command, files = effects.command_of(arguments), effects.files_of(arguments)
+        if command and effect is Effect.CHANGE and not effects.edits_files(command):
+            files = ()
+        ids = [value for value in arguments.values() if _is_id(value) and value not in files]
+        if not files and effects.switches_files(command):
+            ids.append(effects.EVERY_FILE)
         event = Event(
             kind=Kind.RECALL if tool == RECALL_TOOL else _KINDS[effect],
             entry=entry,
@@ -127,9 +132,11 @@ class Reader:
             document=document if outcome.output and not files else None,  # a file is edited as text
             failed=outcome.failed,
             is_report=effect is Effect.RUN and not _DELEGATING.isdisjoint(words(" ".join([tool, *arguments]))),
+            is_command=bool(command),
+            folder="" if "cd: " in outcome.text else effects.folder_of(command),
             sets_up=effects.lasting_part(arguments),
             files=files,
-            ids=tuple(value for value in arguments.values() if _is_id(value) and value not in files),
+            ids=tuple(ids),
             subjects=_subjects(tool, arguments, effect, document, outcome.failed),
             rewritten=effects.rewritten(tool, arguments, files) if effect is Effect.CHANGE else (),
             replaced_lines=effects.replaced_lines(arguments),

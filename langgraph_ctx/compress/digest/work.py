@@ -9,6 +9,7 @@ from itertools import pairwise, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
+from langgraph_ctx.compress.digest.effects import EVERY_FILE
 from langgraph_ctx.compress.digest.events import SPEECH, Event, Kind
 from langgraph_ctx.compress.digest.parts import Part
 from langgraph_ctx.compress.digest.standing import Saying, most_binding
@@ -16,6 +17,7 @@ from langgraph_ctx.messages.requests import form_of
 
 SETTLED_AFTER = 5  # calls for a request, after which they show whether it goes on with earlier work
 ATTENTION = 6  # messages, after which having touched a thing counts half
+MOST_CHECKED = 50  # edits, against a result that names no file
 MOST_TOUCHES = 10  # of one thing, that count
 REPEATED, LONG_NOTICE = 3, 120  # times, and characters
 
@@ -56,12 +58,21 @@ class Work:
         self._changes: dict[str, list[Event]] = defaultdict(list)
         self._rewritten: dict[str, int] = {}  # where each file last was
         self._newest: dict[str, Event] = {}  # by subject
+        self._subjects: dict[Event, list[str]] = {}  # the same command in another folder is another
+        folder = ""
         for event in self.events:
             for thing in self._things(event):
                 self._touches[thing].append(event)
                 self._changes[thing] += [event] if event.changes else []
-            self._rewritten.update(dict.fromkeys(self._files(event.rewritten if event.changes else ()), event.position))
-            self._newest.update(dict.fromkeys(event.subjects, event))
+            self._rewritten.update(
+                dict.fromkeys(
+                    self._files(event.rewritten if event.changes and not event.is_in_doubt else ()), event.position
+                )
+            )
+            folder = event.folder or folder
+            where = folder if event.is_command and not event.folder else ""
+            self._subjects[event] = [subject + where for subject in event.subjects]
+            self._newest.update(dict.fromkeys(self._subjects[event], event))
 
     def _files(self, paths: Sequence[str]) -> set[str]:
         return {file for path in paths for file in self._meant[path]}
@@ -89,11 +100,11 @@ class Work:
 
     def newer(self, event: Event) -> Event | None:
         """The latest version of the same call, record or list, if that is another."""
-        return next((self._newest[one] for one in event.subjects if self._newest[one] is not event), None)
+        return next((self._newest[one] for one in self._subjects[event] if self._newest[one] is not event), None)
 
     def changes_since(self, event: Event) -> Iterator[Event]:
         """To the files and ids that the event is about. Those to each come newest first."""
-        for thing in sorted(self._things(event)):
+        for thing in (*sorted(self._things(event)), *[EVERY_FILE] * bool(event.files)):
             yield from takewhile(lambda change: change.position > event.position, reversed(self._changes[thing]))
 
     def last_change(self, event: Event) -> Event | None:
@@ -113,15 +124,20 @@ class Work:
 
     def is_current(self, event: Event, part: Part) -> bool:
         """Of a file that was edited since, only the text that the edits are known to have left alone."""
-        edits = (change for change in self.changes_since(event) if change.files and event.kind is not Kind.RUN)
+        if event.kind is Kind.RUN and event.is_command:
+            return True
+        if not event.files:  # a search may quote any file
+            lately = (change for change in self._all_changes[-MOST_CHECKED:] if change.position > event.position)
+            return not any(line in part.lines for edit in lately for line in edit.replaced_lines)
+        edits = (change for change in self.changes_since(event) if change.files or EVERY_FILE in change.ids)
         return all(edit.replaced_lines and not any(line in part.text for line in edit.replaced_lines) for edit in edits)
 
     def changes_after(self, event: Event) -> int:
-        return len(self._edits) - bisect_right(self._edits, event.position)
+        return len(self._all_changes) - bisect_right(self._all_changes, event.position, key=_position)
 
     @cached_property
-    def _edits(self) -> list[int]:
-        return [event.position for event in self.events if event.changes and event.files]
+    def _all_changes(self) -> list[Event]:
+        return [event for event in self.events if event.changes]
 
     def is_repeated(self, request: Event) -> bool:
         """Whether it is an earlier one of a long text that comes again and again, as a program's does."""
@@ -182,6 +198,10 @@ class Work:
             if calls >= SETTLED_AFTER and not earlier.goes_on:
                 return request.position
         return 0
+
+    def requests_since(self, event: Event) -> int:
+        """Of those that led to calls."""
+        return sum(request.position > event.position for request in self._requests)
 
     def is_in_hand(self, event: Event) -> bool:
         return event.position >= self.in_hand_from
