@@ -57,7 +57,7 @@ FULLEST = 0.8  # the digest fills the window no further than this
 DIGEST_PAYS_FOR_HELD, DIGEST_PAYS_FOR_TASK = 1 / 2, 1 / 4  # of their size; the rest comes from the room to grow
 UNREADABLE, LEAST_UNREADABLE = 2 / 3, 0.15  # of the digest, for an earlier one whose messages cannot be read
 
-DESERVED, LEAST_DESERVED, MOST_DESERVED = 0.28, 1_200, 12_000  # of the window that it replaces
+DESERVED, LEAST_DESERVED, MOST_DESERVED = 0.245, 1_200, 12_000  # of the window that it replaces
 
 CRAMPED_STEPS, AMPLE_STEPS = 2, 8  # that fill a window
 CRAMPED_BOUNDARIES = 4  # before which a few large results may be chance
@@ -67,7 +67,7 @@ CACHE_READ, CACHE_WRITE = 0.1, 1.25
 SMALL_WINDOW = 24_000  # tokens of tool traffic, which are left whole
 READ_AGAIN, READ_AGAIN_IF_FINISHED = 1.0, 0.2  # how much of what leaves is reckoned to be fetched again
 SOON_FULL = 0.4  # of the room: with less than this free, the boundary that is coming anyway will do
-LEANER_IF_PAYING = 0.35  # of a digest's size: what has been carried this long was mostly not needed again
+LEANER_IF_PAYING = 0.33  # of a digest's size: what has been carried this long was mostly not needed again
 CACHE_LASTS = 3_600  # seconds: no provider keeps an unused prefix longer by default
 
 # A summarizer
@@ -78,7 +78,7 @@ SUMMARY_INSTRUCTION = Allowance(1 / 6, 600)  # kept free for a summarizer that r
 # Recall
 LARGEST_RECALL, RECALL_FRAME = 0.85, 60
 LARGEST_THREAD_RECALL = 1_700
-RECALL_FOR_STATEMENT = Allowance(0.1, 400)
+BRIEF_RECALL = Allowance(0.1, 400)  # for a statement, or a question amid work with tools
 RECALL_FOR_QUESTION = 0.12
 RECALL_FOR_TALK = 0.12  # more for a question, with each further room's worth of talk in the thread
 RECALLED_AGAIN = 2  # of the best hits, if the window has them only in the digest or an earlier recall

@@ -82,6 +82,11 @@ class Search:
         hits = best_first([*corrections, *known, *own])
         return Found(hits, self._demand(hits, own, question, rebuilding))
 
+    @cached_property
+    def _is_at_work(self) -> bool:
+        """An agent among tool steps fetches what it lacks. Unasked, more of the thread costs more than it saves."""
+        return self._draft.window.can_recall and any(step.results for step in self._draft.steps)
+
     def _sought(self) -> Sought:
         """A short question about the past stands alone, though it has too few words to count as a request."""
         if asked := self._draft.new_request:
@@ -107,7 +112,7 @@ class Search:
         # Nothing in the window stands in for a memory or a document, so the best of them is worth a boundary.
         best_known = [hit for at, hit in enumerate(known) if at == 0 or hit.correction]
         needed = min(for_known, tokens_of(best_known, most, count))
-        if question:
+        if question and not self._is_at_work:
             needed += tokens_of([hit for hit in _leading(own, share, count) if hit in missing], share, count)
         if not needed:
             return Demand(0, wanted)
@@ -116,8 +121,8 @@ class Search:
     def _thread_share(self, question: bool) -> int:
         """The more talk lies outside the window, the more of it a question deserves."""
         room = self._draft.head.room
-        if not question:
-            return limits.RECALL_FOR_STATEMENT.of(room)
+        if not question or self._is_at_work:
+            return limits.BRIEF_RECALL.of(room)
         talk = self._thread.cache.passages.prose / CHARACTERS_A_TOKEN / room
         share = min(limits.RECALL_FOR_QUESTION + limits.RECALL_FOR_TALK * max(talk - 1, 0), limits.LARGEST_RECALL)
         return min(int(room * share), limits.LARGEST_THREAD_RECALL)
@@ -134,7 +139,7 @@ class Search:
     def _from_thread(self, sought: Sought, question: bool, rebuilding: bool) -> list[Hit]:
         thread, branch = self._thread, self._draft.branch
         hidden = branch.has_evicted or branch.ledger.views
-        if not sought.query or not (hidden or rebuilding):
+        if not sought.query or not (hidden or rebuilding) or (self._is_at_work and not question):
             return []
         similarity = self._similarity(rebuilding) if question else None
         hits: list[Hit] = []

@@ -20,7 +20,7 @@ Worths = Mapping[tuple[Event, Part], float]
 # Shares of the limit, for what cannot be had again. That much is assured, and each may take all that stays free.
 BINDING, USERS_WORDS, ACTIONS, DEAR, OFFER = 0.5, 0.3, 0.3, 0.5, 0.15
 # Shares of the size that the work deserves. An agent has only some of these, and they take what the others leave.
-RESULTS, RECORDS, EDITS, FINDINGS, TEXT, REMARKS, ANSWERS, INDEX = 0.1, 0.9, 0.15, 0.1, 0.3, 0.35, 0.1, 0.02
+RESULTS, RECORDS, EDITS, FINDINGS, TEXT, REMARKS, ANSWERS, INDEX = 0.1, 0.9, 0.15, 0.1, 0.25, 0.4, 0.1, 0.02
 PAST_RUNS = 0.1
 FEW_RECORDS = 700  # tokens: more wait until the others have had their shares
 
@@ -28,7 +28,7 @@ FEW_RECORDS = 700  # tokens: more wait until the others have had their shares
 SHORT_RESULT, SHORT_RECORD, PAGE = 500, 1_500, 1_500
 SHORT_ARGUMENTS = 1_500  # of an action that is no edit, such as an email
 TOOK_NOTE = 200  # a remark this long has said what the result before it was good for
-FRAMING = 80  # what a paragraph costs beside its words
+FRAMING = 40  # what a paragraph costs beside its words
 
 LATEST_REQUESTS = 2  # stay whole
 FINISHED_WORDS = 1 / 3  # is kept of long requests that are finished
