@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from langgraph_ctx.compress.digest.events import Kind
 from langgraph_ctx.compress.digest.page import Reach
@@ -53,11 +53,13 @@ def make_digest(ordered: Ordered, plan: Plan, fitted: Draft, branch: Branch, lim
         summary=summary.write if "history" in thread.settings.strategies else None,
         unreadable=_unreadable(thread, branch),
     )
-    text, drawn_on = write_digest(material, limit - PER_MESSAGE - 2)
-    if steps and not thread.unreachable:
-        carried = carried_on(steps.work, drawn_on, carried, steps.reach.last.position)
-    else:
-        carried = with_positions(carried, leaving)
+    text, carried, room = None, with_positions(carried, leaving), limit - PER_MESSAGE - 2
+    with thread.services.warnings.surviving("The steps could not be digested", "Their handles still open them."):
+        text, drawn_on = write_digest(material, room)
+        if steps and not thread.unreachable:
+            carried = carried_on(steps.work, drawn_on, carried, steps.reach.last.position)
+    if text is None:
+        text, _ = write_digest(replace(material, steps=None), room)
     with thread.guard():
         thread.write(store_talk(thread.history(branch), thread.volumes(), since=branch.ledger.carried.upto))
     return Digest(printable(text) or EMPTY_DIGEST, summary.written, carried, strategies.events)

@@ -457,3 +457,7 @@ def test_long_requests_that_differ_in_an_id_are_all_kept():
 
 def test_a_long_pipeline_is_read_at_once():
     assert "cat log" in written(shell("./dump; cat log" + " | grep -v a" * 60 + " | awk 1", "ok"))
+
+
+def test_a_long_result_with_nothing_in_it_is_named():
+    assert "m2" in written(step("probe", [{}] * 600, host="web"))

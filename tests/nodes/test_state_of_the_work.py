@@ -117,3 +117,15 @@ def test_a_budget_too_small_for_the_work_is_said_once_with_one_that_will_do(tmp_
         app = App(tmp_path / "ample", reads(30), tools=[read_file], max_tokens=needed)
         app.say("Audit the parts.")
     assert len(boundaries(app)) <= 4
+
+
+def test_a_fault_in_the_digest_costs_only_that_digest(tmp_path, monkeypatch):
+    app = App(tmp_path, ["Gladly.", "Noted.", *steps(8), "Done.", *steps(8, 8)], max_tokens=2_000)
+    app.say("Help me with the cluster.")
+    app.say("Never restart the ledger.")
+    with monkeypatch.context() as broken, pytest.warns(ContextWarning, match="could not be digested"):
+        broken.setattr("langgraph_ctx.compress.digest.writing.choose", None)
+        app.say("Look at the shelves.")
+    app.say("Look at the others.")
+    app.check()
+    assert "Never restart the ledger." in digest_of(app)

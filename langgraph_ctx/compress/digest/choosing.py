@@ -20,8 +20,8 @@ Worths = Mapping[tuple[Event, Part], float]
 # Shares of the limit, for what cannot be had again. That much is assured, and each may take all that stays free.
 BINDING, USERS_WORDS, ACTIONS, DEAR, OFFER = 0.5, 0.3, 0.3, 0.5, 0.15
 # Shares of the size that the work deserves. An agent has only some of these, and they take what the others leave.
-RESULTS, RECORDS, EDITS, FINDINGS, TEXT, REMARKS, ANSWERS, INDEX = 0.1, 0.9, 0.15, 0.1, 0.25, 0.4, 0.1, 0.02
-PAST_RUNS = 0.1
+RESULTS, RECORDS, EDITS, FINDINGS, TEXT, REMARKS, ANSWERS, PAST_RUNS = 0.1, 0.9, 0.15, 0.1, 0.25, 0.4, 0.1, 0.1
+INDEX, INDEX_IF_FREE = 0.02, 0.08  # is set aside, and may be taken where the limit allows
 FEW_RECORDS = 700  # tokens: more wait until the others have had their shares
 
 # In characters
@@ -72,11 +72,13 @@ def choose(work: Work, page: Page, query: str, size: int) -> None:
     )
     for offers, share in deserving:
         left -= page.take(offers(work), min(share * size, left - INDEX * size))
+
+    # Each has had its share. What is left goes to them in the same order.
     for offers, _ in lasting:
         page.take(offers(work), page.free - INDEX * size)
     for offers, _ in deserving:
         left -= page.take(offers(work), min(left, page.free) - INDEX * size)
-    page.take(_index(work), max(left, 4 * INDEX * size))
+    page.take(_index(work), max(left, INDEX_IF_FREE * size))
 
 
 def _whole(event: Event) -> list[Piece]:
@@ -109,8 +111,7 @@ def _binding(work: Work) -> Offers:
     binding = [event for event in work.newest_first() if event.binds and not work.newer(event)]
     yield from ([Piece(event)] for event in binding)
     yield from map(_whole, binding)
-    talk = [event for event in work.events if event.kind in (Kind.REQUEST, Kind.ANSWER)]
-    yield from _answered_plan(talk[-2:])
+    yield from _answered_plan(_talk(work)[-2:])
     yield from ([Piece(event)] for event in _shell(work))
     yield from _by_turns(_in_order(event, [*event.given, *event.parts]) for event in binding)
 
@@ -126,10 +127,14 @@ def _shell(work: Work) -> list[Event]:
 
 def _offer(work: Work) -> Offers:
     """The reply that the user is answering, and a plan that they answered earlier."""
-    talk = [event for event in work.events if event.kind in (Kind.REQUEST, Kind.ANSWER)]
+    talk = _talk(work)
     if [event.kind for event in work.events[-2:]] == [Kind.ANSWER, Kind.REQUEST]:
         yield from _in_order(talk[-2], talk[-2].parts)
     yield from _answered_plan(talk)
+
+
+def _talk(work: Work) -> list[Event]:
+    return [event for event in work.events if event.kind in (Kind.REQUEST, Kind.ANSWER)]
 
 
 def _answered_plan(talk: Sequence[Event]) -> Offers:
@@ -193,7 +198,7 @@ def _newest_results(work: Work) -> Offers:
 
 def _sums_up(run: Event) -> bool:
     """Whether it is the log of a test or a build."""
-    return run.failed or bool(TOTALS.search(run.parts[-1].text))
+    return run.failed or any(TOTALS.search(part.text) for part in run.parts[-1:])
 
 
 def _failures(parts: Sequence[Part]) -> list[Part]:
@@ -258,14 +263,14 @@ def _findings(work: Work, query: str) -> Offers:
         remark = " ".join(one.text for one in after if one.kind in SPEECH)
         if len(remark) >= TOOK_NOTE or any(one.kind is Kind.NOTE for one in after):
             return
-        wanted, most = remark or (query if event.kind is Kind.READ and not event.files else ""), 1
         if event.document or event.is_prose:
             wanted, most = f"{query}\n{event.heading}\n{remark}", MOST_FINDINGS
+        else:
+            is_looked_up = event.kind is Kind.READ and not event.files
+            wanted, most = remark or (query if is_looked_up else ""), 1
         if wanted:
-            places = most_relevant([part.text for part in event.parts], wanted)
-            yield from _in_order(
-                event, (event.parts[at] for at in islice(places, most) if not _only_echoes(event.parts[at], event))
-            )
+            found = (event.parts[at] for at in most_relevant([part.text for part in event.parts], wanted))
+            yield from _in_order(event, (part for part in islice(found, most) if not _only_echoes(part, event)))
 
     results = (event for event in work.in_hand(Kind.READ, Kind.RUN) if len(event.text) > SHORT_RESULT)
     return _by_turns(best(event) for event in results if not (work.newer(event) or work.last_change(event)))
@@ -303,10 +308,8 @@ def _is_worth_only_its_gist(work: Work, event: Event) -> bool:
 
 
 def _remarks(work: Work) -> Offers:
-    return (
-        _with_reply(work, piece)
-        for piece in _most_telling(work, _distinct(work.in_hand(Kind.REMARK, Kind.ANSWER, Kind.NOTICE)))
-    )
+    said = _distinct(work.in_hand(Kind.REMARK, Kind.ANSWER, Kind.NOTICE))
+    return (_with_reply(work, piece) for piece in _most_telling(work, said))
 
 
 def _answers(work: Work) -> Offers:
