@@ -13,6 +13,7 @@ from langgraph_ctx.search.words import words
 
 LONGEST_ASSENT = 8  # words
 LEAST_PLAN = 2  # items of a list
+SHORT_MESSAGE = 300  # characters: its sentences lean on each other, and amid a turn it is an aside
 MOST_COUNTS = 2
 JUDGED = 500  # characters at a message's start
 _SYSTEM_TAG = re.compile(r"\s*<((?:system|reminder|notice|environment)[\w-]*)>(?:(?!</\1>).)*+</\1>\s*", re.DOTALL)
@@ -29,10 +30,12 @@ def requests_in(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if step.role == "user" and not is_notice(step.lead.message)]
 
 
-def of_the_open_turn(steps: Sequence[Step]) -> list[Step]:
-    """The requests since the last answer. The first began the turn, and any others were added to it."""
+def open_request(steps: Sequence[Step]) -> list[Step]:
+    """The one that began the turn, if any. Later ones only add to it, unless they are long and new enough to end it."""
     answers = (at for at, step in enumerate(steps) if step.role == "assistant" and not calls(step.lead.message))
-    return requests_in(steps[max(answers, default=0) :])
+    since = requests_in(steps[max(answers, default=0) :])
+    new_tasks = [step for step in said_once(since) if len(text_of(step.lead.message)) > SHORT_MESSAGE]
+    return new_tasks[-1:] or since[:1]
 
 
 def said_once(requests: Sequence[Step]) -> list[Step]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from langgraph_ctx.compress.digest.effects import Effect, ToolMarks, effect_of, files_of
 from langgraph_ctx.messages.content import calls, is_error, is_kept, text_of, to_json
-from langgraph_ctx.messages.requests import is_assent, is_plan, of_the_open_turn, requests_in
+from langgraph_ctx.messages.requests import is_assent, is_plan, open_request, requests_in
 from langgraph_ctx.messages.server_calls import opened, relied_on
 from langgraph_ctx.messages.steps import Step
 from langgraph_ctx.nodes import limits
@@ -121,7 +121,7 @@ def held_steps(call: Call, draft: Draft, earlier: Sequence[Step]) -> Held:
     """Of the steps between the task and the newest."""
     place = {step.id_hash: at for at, step in enumerate(earlier)}
     requests = requests_in(draft.steps)
-    live = [step.id_hash for step in (*of_the_open_turn(draft.after_task)[:1], *requests[-1:])]
+    live = [step.id_hash for step in (*open_request(draft.after_task), *requests[-1:])]
     if draft.branch.ledger.request:  # which is another if the last one is "yes, do it"
         live.append(draft.branch.ledger.request.id_hash)
     marked = _latest_of_each([step for step in earlier if _is_marked(call, step)])

@@ -6,7 +6,7 @@ import warnings
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import before_model
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import tool
 
 from langgraph_ctx import ContextWarning
@@ -129,3 +129,14 @@ def test_a_fault_in_the_digest_costs_only_that_digest(tmp_path, monkeypatch):
     app.say("Look at the others.")
     app.check()
     assert "Never restart the ledger." in digest_of(app)
+
+
+def test_a_new_task_ends_the_one_that_it_interrupts(tmp_path):
+    app = App(tmp_path, ["Hello.", *reads(12)], tools=[read_file], max_tokens=6_000)
+    app.say("What is this repository?")
+    broken_off = [tool_call("read_file", path="export.py")]
+    broken_off.append(ToolMessage(filler("export", 5), tool_call_id=broken_off[0].tool_calls[0]["id"]))
+    old, new = f"Write the export.\n{filler('old', 8)}", f"Audit the parts.\n{filler('new', 8)}"
+    app.say([HumanMessage(old), *broken_off, HumanMessage(new)])
+    whole = [message.content for message in app.requests[-1].messages]
+    assert new in whole and old not in whole and "item_export" not in app.seen

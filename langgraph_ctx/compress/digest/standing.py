@@ -12,9 +12,9 @@ from weakref import WeakKeyDictionary
 
 from langgraph_ctx.compress.digest.events import Event
 from langgraph_ctx.compress.digest.parts import Part
+from langgraph_ctx.messages.requests import SHORT_MESSAGE
 from langgraph_ctx.search.questions import ends_with_question_mark, is_question
 
-SHORT_MESSAGE = 300  # characters: it is weighed whole, since its sentences lean on each other
 USUAL_SENTENCE = 60  # characters: a longer one has to be more likely
 FEWEST_WORDS = 3  # that say something. With fewer, a sentence is less likely in proportion.
 # Added to a likelihood of up to 1. What takes an order back must outlast that order.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from langgraph_ctx.compress.digest.effects import EVERY_FILE
 from langgraph_ctx.compress.digest.events import SPEECH, Event, Kind
 from langgraph_ctx.compress.digest.parts import Part
-from langgraph_ctx.compress.digest.standing import Saying, most_binding
+from langgraph_ctx.compress.digest.standing import Saying, is_short, most_binding
 from langgraph_ctx.messages.requests import form_of
 
 SETTLED_AFTER = 5  # calls for a request, after which they show whether it goes on with earlier work
@@ -172,13 +172,13 @@ class Work:
 
     @cached_property
     def _requests(self) -> list[_Request]:
-        """Newest first. One that has no calls of its own, or interrupts a turn, belongs to the one before it."""
+        """Newest first. One that has no calls of its own, or is an aside amid a turn, belongs to the one before it."""
         requests, calls, later = [], list[Event](), set[str]()
         mid_turn = {max(event.step) + 1 for event in self.events if event.kind not in SPEECH}
         for event in reversed(self.events):
             if event.kind not in SPEECH:
                 calls.append(event)
-            elif calls and self.is_said_once(event) and event.position not in mid_turn:
+            elif calls and self.is_said_once(event) and not (event.position in mid_turn and is_short(event)):
                 things = {thing for call in calls for thing in (*call.files, *call.ids) or call.written_names}
                 requests.append(_Request(event.position, len(calls), goes_on=not later.isdisjoint(things)))
                 made = {path for call in calls for path in call.rewritten}
