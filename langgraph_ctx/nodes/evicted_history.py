@@ -36,7 +36,9 @@ def evicted_events(call: Call, history: History, carried: Carried, changed: Coll
     for step in group(items):
         known[tuple((item.entry.position, item.entry.key) for item in step.items)] = events_of(call, [step])
     cache.events = {} if call.thread.unreachable else known
-    return [event for read in known.values() for event in read]
+    events = [event for read in known.values() for event in read]
+    cache.events_size = sum(len(event.text) for event in events)
+    return events
 
 
 def events_of(call: Call, steps: Iterable[Step]) -> list[Event]:

@@ -38,6 +38,7 @@ class ThreadCache:
     checked: float = 0.0  # when the store last confirmed that it has the chain
     passages: Passages = field(default_factory=Passages)
     events: dict[StepKey, list[Event]] = field(default_factory=dict)  # those that the last digest was written from
+    events_size: int = 0  # in characters
     compressed: tuple[str, str] = ("", "")  # the last text from a strategy, under a hash of its input
     ahead: Ahead | None = None
     spent: deque[SideCall] = field(default_factory=deque)  # for the next record
@@ -63,5 +64,4 @@ class ThreadCaches:
 
 
 def _weight(cache: ThreadCache) -> int:
-    past = sum(len(event.text) for read in cache.events.values() for event in read)
-    return max(cache.passages.size + past, MAX_INDEXED // MAX_THREADS)
+    return max(cache.passages.size + cache.events_size, MAX_INDEXED // MAX_THREADS)
