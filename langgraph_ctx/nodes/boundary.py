@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from langgraph_ctx.compress.digest.effects import Effect, ToolMarks, effect_of, files_of
+from langgraph_ctx.compress.digest.requests import is_assent, is_plan, open_request, requests_in
 from langgraph_ctx.messages.content import calls, is_error, is_kept, text_of, to_json
-from langgraph_ctx.messages.requests import is_assent, is_plan, open_request, requests_in
 from langgraph_ctx.messages.server_calls import opened, relied_on
 from langgraph_ctx.messages.steps import Step
 from langgraph_ctx.nodes import limits

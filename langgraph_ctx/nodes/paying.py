@@ -1,7 +1,7 @@
 """Says when a boundary pays though the window is not full."""
 
+from langgraph_ctx.compress.digest.requests import requests_in, said_once
 from langgraph_ctx.compress.digest.work import SETTLED_AFTER
-from langgraph_ctx.messages.requests import requests_in, said_once
 from langgraph_ctx.nodes import limits
 from langgraph_ctx.nodes.draft import Draft
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from langgraph_ctx.compress.digest.requests import is_notice
 from langgraph_ctx.messages.content import role, text_of
 from langgraph_ctx.messages.days import with_today
 from langgraph_ctx.messages.entries import Item, Views
-from langgraph_ctx.messages.requests import is_notice
 from langgraph_ctx.messages.schemas import tools_size
 from langgraph_ctx.messages.steps import group
 from langgraph_ctx.nodes import limits

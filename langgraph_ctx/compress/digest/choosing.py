@@ -8,10 +8,10 @@ from itertools import chain, islice, pairwise, zip_longest
 from langgraph_ctx.compress.digest.events import SPEECH, Event, Kind
 from langgraph_ctx.compress.digest.page import Page, Piece
 from langgraph_ctx.compress.digest.parts import TOTALS, TROUBLE, Part, is_heading, states_error
+from langgraph_ctx.compress.digest.requests import is_assent, is_plan
 from langgraph_ctx.compress.digest.standing import is_short
 from langgraph_ctx.compress.digest.work import Work, fade
 from langgraph_ctx.compress.passage_ranking import most_relevant
-from langgraph_ctx.messages.requests import is_assent, is_plan
 from langgraph_ctx.search.words import words
 
 Offers = Iterator[Sequence[Piece]]  # each is taken with all of its pieces, or not at all

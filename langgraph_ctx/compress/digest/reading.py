@@ -18,11 +18,11 @@ from langgraph_ctx.compress.digest.outcomes import (
     stated_outcome,
 )
 from langgraph_ctx.compress.digest.parts import is_simple, value_text
+from langgraph_ctx.compress.digest.requests import is_notice
 from langgraph_ctx.compress.json_data import parse
 from langgraph_ctx.compress.shrink import shrink
 from langgraph_ctx.messages.content import body_of, is_error, is_kept, kind_of, media_of, strings, text_of, to_json
 from langgraph_ctx.messages.entries import Item
-from langgraph_ctx.messages.requests import is_notice
 from langgraph_ctx.messages.schemas import NOTE_TOOL, RECALL_TOOL
 from langgraph_ctx.messages.steps import Step, all_calls
 from langgraph_ctx.messages.tags import is_from_us, untagged

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from langgraph_ctx.compress.digest.events import Event
 from langgraph_ctx.compress.digest.parts import Part
-from langgraph_ctx.messages.requests import SHORT_MESSAGE
+from langgraph_ctx.compress.digest.requests import SHORT_MESSAGE
 from langgraph_ctx.search.questions import ends_with_question_mark, is_question
 
 USUAL_SENTENCE = 60  # characters: a longer one has to be more likely

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from langgraph_ctx.compress.digest.effects import EVERY_FILE
 from langgraph_ctx.compress.digest.events import SPEECH, Event, Kind
 from langgraph_ctx.compress.digest.parts import Part
+from langgraph_ctx.compress.digest.requests import form_of
 from langgraph_ctx.compress.digest.standing import Saying, is_short, most_binding
-from langgraph_ctx.messages.requests import form_of
 
 SETTLED_AFTER = 5  # calls for a request, after which they show whether it goes on with earlier work
 ATTENTION = 6  # messages, after which having touched a thing counts half
