@@ -39,7 +39,7 @@ Update = dict[str, Any]
 ALTERED = "~"  # ends the name of the ledger for messages that middleware has changed
 
 
-class Caller(Enum):
+class CallerKind(Enum):
     """The rows of the table above."""
 
     OWNER = auto()
@@ -49,11 +49,11 @@ class Caller(Enum):
 
     @property
     def state_in_checkpoint(self) -> bool:
-        return self is not Caller.STATELESS
+        return self is not CallerKind.STATELESS
 
     @property
     def state_in_store(self) -> bool:
-        return self in (Caller.IN_SUBGRAPH, Caller.STATELESS)
+        return self in (CallerKind.IN_SUBGRAPH, CallerKind.STATELESS)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Location:
 
     run: Run
     thread: Thread
-    caller: Caller
+    caller: CallerKind
 
     def exchange(self, inputs: Inputs, *, own_model: bool = False) -> Exchange:
         """Runs the five stages, and gives the exchange with its request fitted and ready to send."""
@@ -96,13 +96,13 @@ def open_call(
     run = Run(services, config)
     is_send_branch = not stateless and private_api.is_send_branch(config)
     if stateless or is_send_branch:
-        caller = Caller.STATELESS
+        caller = CallerKind.STATELESS
     elif run.is_nested:
-        caller = Caller.IN_SUBGRAPH
+        caller = CallerKind.IN_SUBGRAPH
     else:
-        caller = Caller.BEHIND_MIDDLEWARE if altered else Caller.OWNER
+        caller = CallerKind.BEHIND_MIDDLEWARE if altered else CallerKind.OWNER
 
-    site = run.owners_site(name) if caller is Caller.OWNER else run.guests_site(name, ALTERED if altered else "")
+    site = run.owners_site(name) if caller is CallerKind.OWNER else run.guests_site(name, ALTERED if altered else "")
     if is_send_branch:  # its messages are a payload, and no conversation with the user
         site = replace(site, root_messages=tuple)
     state = run.state if caller.state_in_checkpoint else ThreadState()
@@ -115,7 +115,7 @@ def open_call(
         thread.state = guest_state.resumed(thread)
     if not (run.state.ledgers or thread.state.ledgers):
         run.notice_new_chat(thread)
-    if caller is not Caller.OWNER:
+    if caller is not CallerKind.OWNER:
         _inherit_ledger(run, thread, altered)
     return Location(run, thread, caller)
 

@@ -52,9 +52,9 @@ def _restore(passages: Passages, history: History, rows: VolumeRows, volumes: Se
 
 def store_talk(history: History, rows: VolumeRows, since: int) -> list[PutOp]:
     """The rows of the volumes that have closed since the message at this position left the window."""
-    closed = [volume for volume in volumes_of(history.evicted, start=number_of(since) - 1) if volume.is_closed]
     if rows.archive is None:
         return []
+    closed = [volume for volume in volumes_of(history.evicted, start=number_of(since) - 1) if volume.is_closed]
     return [op for volume in closed for op in rows.ops(TALK, volume, _talk(history, history.load(volume.entries)))]
 
 

@@ -62,8 +62,7 @@ DESERVED, LEAST_DESERVED, MOST_DESERVED = 0.245, 1_200, 12_000  # of the window 
 CRAMPED_STEPS, AMPLE_STEPS = 2, 8  # that fill a window
 CRAMPED_BOUNDARIES = 4  # before which a few large results may be chance
 
-# A boundary that pays. Prices are those of a token of plain input, and much alike among providers.
-CACHE_READ, CACHE_WRITE = 0.1, 1.25
+# A boundary that pays.
 SMALL_WINDOW = 24_000  # tokens of tool traffic, which are left whole
 READ_AGAIN, READ_AGAIN_IF_FINISHED = 1.0, 0.2  # how much of what leaves is reckoned to be fetched again
 SOON_FULL = 0.4  # of the room: with less than this free, the boundary that is coming anyway will do

@@ -4,6 +4,7 @@ from langgraph_ctx.compress.digest.requests import requests_in, said_once
 from langgraph_ctx.compress.digest.work import SETTLED_AFTER
 from langgraph_ctx.nodes import limits
 from langgraph_ctx.nodes.draft import Draft
+from langgraph_ctx.providers.billing import CACHE_READ, CACHE_WRITE
 
 COLD, CARRIED_TOO_LONG = "the provider's cache has gone cold", "old steps cost more to carry than a rebuild"
 
@@ -29,4 +30,4 @@ def paying_boundary(draft: Draft, now: float) -> str | None:
         is_finished = step.lead.entry.position < live_from
         carried += draft.size(step) * calls_since
         rebuilt += draft.size(step) * (limits.READ_AGAIN_IF_FINISHED if is_finished else limits.READ_AGAIN)
-    return CARRIED_TOO_LONG if carried * limits.CACHE_READ > rebuilt * limits.CACHE_WRITE else None
+    return CARRIED_TOO_LONG if carried * CACHE_READ > rebuilt * CACHE_WRITE else None

@@ -11,7 +11,7 @@ from langgraph_ctx.messages.schemas import Schemas, tools_hash, tools_size
 from langgraph_ctx.messages.tokens import PER_REQUEST, TokenCounter
 from langgraph_ctx.support.text import checksum
 
-CACHE_READ, CACHE_WRITE = 0.1, 1.25  # where a plain input token costs 1
+CACHE_READ, CACHE_WRITE = 0.1, 1.25  # where a plain input token costs 1; much alike among providers
 CACHE_MINIMUM = 1_024  # tokens: providers do not cache a shorter prefix
 
 

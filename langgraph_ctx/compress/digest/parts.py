@@ -11,6 +11,7 @@ from langgraph_ctx.compress.addresses import addresses
 from langgraph_ctx.compress.sentences import passage_spans
 from langgraph_ctx.messages.content import text_or_json, to_json
 from langgraph_ctx.search.words import keywords, names
+from langgraph_ctx.support.batches import batches
 from langgraph_ctx.support.text import printable
 
 # In characters
@@ -161,7 +162,7 @@ def value_parts(value: Any, label: str, owner: Part | None = None, depth: int = 
         return output_parts(value_text(value) + "\n", label=label, owner=owner)
 
     simple = [(key, inner) for key, inner in value.items() if is_simple(inner)]
-    parts = [_row(dict(simple[at : at + MOST_FIELDS]), label, owner) for at in range(0, len(simple), MOST_FIELDS)]
+    parts = [_row(dict(fields), label, owner) for fields in batches(simple, MOST_FIELDS)]
     record = parts[0] if parts else owner
     for key, inner in value.items():
         if not is_simple(inner):

@@ -190,13 +190,16 @@ def _outcome(
     return outcome, document
 
 
+def _beside_command(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name not in (*effects.COMMAND_KEYS, *_INCIDENTAL)}
+
+
 def _arguments(arguments: Mapping[str, Any], effect: Effect) -> tuple[str, dict[str, Any]]:
     """Those that fit on the call's line, and the long ones by name."""
     most = LONGEST_READ if effect is Effect.READ else LONGEST_CALL
     if command := printable(effects.command_of(arguments)):
         commands, fed = effects.split_heredocs(command)
-        others = {name: value for name, value in arguments.items() if name not in (*effects.COMMAND_KEYS, *_INCIDENTAL)}
-        where, rest = _listed(others, most, named=True)
+        where, rest = _listed(_beside_command(arguments), most, named=True)
         if len(commands) > most:
             commands, fed = two_ends(commands, most // 2, " … "), [("", command)]
         rest |= {opening if len(fed) > 1 else "": text for opening, text in fed}
@@ -220,8 +223,7 @@ def _listed(arguments: Mapping[str, Any], most: int, named: bool) -> tuple[str, 
 def _subjects(tool: str, arguments: Mapping[str, Any], effect: Effect, document: Any, failed: bool) -> tuple[str, ...]:
     """In doubt a call replaces nothing: a tool that is called again may do its thing again, or give the next page."""
     if effect is Effect.RUN and (command := effects.command_of(arguments)):
-        others = {name: value for name, value in arguments.items() if name not in (*effects.COMMAND_KEYS, *_INCIDENTAL)}
-        return (checksum(tool + effects.unfiltered(command) + to_json(others)),)
+        return (checksum(tool + effects.unfiltered(command) + to_json(_beside_command(arguments))),)
     if failed:
         return ()
     again = [checksum(tool + to_json(arguments))] if arguments and effect is Effect.READ else []
